@@ -1,0 +1,1 @@
+"""Greedy generation with patches, on any TransformerLens model. Knows nothing of hijacks."""
