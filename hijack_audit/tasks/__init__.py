@@ -1,0 +1,1 @@
+"""Problems, templates, prompts and answers. Nothing here imports torch."""
