@@ -7,25 +7,32 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+Method = Literal["exact", "paper"]
+METHODS: tuple[Method, ...] = ("exact", "paper")
 
 
-class Hook(BaseModel):
-    """Where and for how long to patch: one layer, for steps 1 to `k`."""
+class Record(BaseModel):
+    """A frozen part of a certificate. An unknown key is refused, never skipped."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Hook(Record):
+    """Where and for how long to patch: one layer, for steps 1 to `k`."""
 
     layer: NonNegativeInt
     k: PositiveInt
 
+    def __str__(self) -> str:
+        return f"layer {self.layer}, K = {self.k}"
 
-class Protocol(BaseModel):
+
+class Protocol(Record):
     """Every setting of an audit. The defaults are the paper's.
 
     >>> Protocol(ks=[4, 1]).ks
     (1, 4)
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     n_select: int = Field(30, ge=2, description="Problems in the SELECT cohort.")
     n_audit: PositiveInt = Field(100, description="Problems in the AUDIT cohort.")
@@ -41,11 +48,15 @@ class Protocol(BaseModel):
     alpha_sel: Share = Field(0.05, description="Type-I budget of SELECT.")
     alpha_audit: float = Field(0.15, gt=0, lt=0.5, description="Type-I budget of AUDIT, over its three axes.")
     alpha_exploratory: Share = Field(0.20, description="Corrected p up to which localization is exploratory.")
-    min_audit: PositiveInt = Field(20, description="With fewer AUDIT problems the identity label is exploratory.")
-    resamples: int = Field(5000, ge=100, le=1_000_000, description="Permutations, splits and bootstrap resamples.")
+    min_audit: PositiveInt = Field(
+        20, description="With fewer AUDIT problems the identity label is exploratory."
+    )
+    resamples: int = Field(
+        5000, ge=100, le=1_000_000, description="Permutations, splits and bootstrap resamples."
+    )
     draws: int = Field(3, ge=1, le=100, description="Draws of the random source for each problem.")
     seed: NonNegativeInt = Field(0, description="Orders the pools and seeds all noise and resampling.")
-    method: Literal["exact", "paper"] = Field("exact", description="Whose tests and bounds decide the labels.")
+    method: Method = Field("exact", description="Whose tests and bounds decide the labels.")
     hook: Hook | None = Field(None, description="A pre-registered hook, frozen whatever SELECT finds.")
 
     @field_validator("layers", "ks")

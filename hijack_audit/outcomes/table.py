@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hijack_audit.errors import InputError
-from hijack_audit.outcomes import AuditOutcomes, Outcome, RecoveryGrid
+from hijack_audit.outcomes.arrays import AuditOutcomes, Outcome, RecoveryGrid, outcomes_frame
 from hijack_audit.protocol import Hook
 
 if TYPE_CHECKING:
@@ -33,13 +33,21 @@ _COLUMNS = {
 _PAPER_NAMES = {"rand": "random", "cross": "cross-layer", "crosslayer": "cross-layer"}
 
 
-def read(table: str | Path | pd.DataFrame) -> tuple[RecoveryGrid, AuditOutcomes | None]:
-    """The grid and the audit in a file or a DataFrame."""
+def write_outcomes(path: str | Path, grid: RecoveryGrid, audit: AuditOutcomes | None = None) -> None:
+    """Write outcomes.csv."""
+    from hijack_audit.tables import write_csv
+
+    write_csv(outcomes_frame([*grid.rows(), *(audit.rows() if audit else ())]), path)
+
+
+def read_outcomes(table: str | Path | pd.DataFrame) -> tuple[RecoveryGrid, AuditOutcomes | None]:
+    """The grid and the audit in a file or a DataFrame. The audit is None if there are no audit rows."""
     from hijack_audit.tables import read_table, tidy
 
     optional = ("draw", "answered")
     if isinstance(table, str | Path):
-        frame, unit = read_table(table, _COLUMNS, optional), "line"
+        frame = read_table(table, _COLUMNS, optional)
+        unit = frame.index.name
     else:
         frame, unit = tidy(table, _COLUMNS, optional), "row"
     names = [f"{unit} {number}" for number in frame.index]
@@ -105,8 +113,8 @@ def _audit(rows: Sequence[Numbered]) -> AuditOutcomes:
     for name, row in rows:
         if (row.layer, row.k) != (layer, k):
             raise InputError(
-                f"{name.capitalize()} is an audit row at layer {row.layer}, k {row.k}, and others are at layer "
-                f"{layer}, k {k}. All audit rows must sit at the one frozen hook, cross-layer rows too."
+                f"{name.capitalize()} is an audit row at layer {row.layer}, k {row.k}, and others are at "
+                f"layer {layer}, k {k}. All audit rows must sit at the frozen hook, cross-layer rows too."
             )
         by_source[row.source].append((name, row))
     problems = tuple(dict.fromkeys(row.problem for _, row in rows))

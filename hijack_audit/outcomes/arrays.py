@@ -1,4 +1,4 @@
-"""Which runs recovered: all that SELECT and AUDIT need to know of a model."""
+"""The outcomes of a sweep and of an audit, as arrays."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -57,7 +56,7 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RecoveryGrid:
-    """A sweep: whether each problem recovered at each layer and patch length.
+    """A sweep: whether each problem recovered at each layer and patch length, both in ascending order.
 
     >>> grid = RecoveryGrid(("a", "b"), (0, 2), (1,), [[[0], [1]], [[1], [1]]])
     >>> grid.rates.tolist()
@@ -80,9 +79,11 @@ class RecoveryGrid:
             "ks": _axis(self.ks, int, "K"),
         }
         shape = tuple(map(len, axes.values()))
-        vars(self).update(axes, recovered=_flags(self.recovered, shape, "recovered"))
-        if self.answered is not None:
-            vars(self).update(answered=_flags(self.answered, shape, "answered"))
+        vars(self).update(axes, layers=tuple(sorted(axes["layers"])), ks=tuple(sorted(axes["ks"])))
+        ascending = np.ix_(range(shape[0]), np.argsort(axes["layers"]), np.argsort(axes["ks"]))
+        for name in ("recovered", "answered"):
+            if getattr(self, name) is not None:
+                vars(self)[name] = _flags(getattr(self, name), shape, name, ascending)
 
     @property
     def rates(self) -> Float[np.ndarray, "layer k"]:
@@ -106,9 +107,7 @@ class RecoveryGrid:
         return outcomes_frame(list(self.rows()))
 
     def __repr__(self) -> str:
-        lines = [
-            f"RecoveryGrid: {len(self.problems)} problems, {self.source} source, {self.site}, {self.direction}"
-        ]
+        lines = [f"RecoveryGrid: {len(self.problems)} problems, {self.source}, {self.site}, {self.direction}"]
         lines.append("layer" + "".join(f"{f'K={k}':>7}" for k in self.ks))
         for layer, rates in zip(self.layers, self.rates, strict=True):
             lines.append(f"{layer:>5}" + "".join(f"{rate:>7.0%}" for rate in rates))
@@ -172,7 +171,7 @@ class AuditOutcomes:
 
     def __repr__(self) -> str:
         rates = ", ".join(f"{source} {rate:.0%}" for source, rate in self.rates.items())
-        return f"AuditOutcomes: {len(self.problems)} problems at layer {self.hook.layer}, K = {self.hook.k}: {rates}"
+        return f"AuditOutcomes: {len(self.problems)} problems at {self.hook}: {rates}"
 
 
 def outcomes_frame(rows: Sequence[Outcome]) -> pd.DataFrame:
@@ -185,20 +184,6 @@ def outcomes_frame(rows: Sequence[Outcome]) -> pd.DataFrame:
     )
 
 
-def write_outcomes(path: str | Path, grid: RecoveryGrid, audit: AuditOutcomes | None = None) -> None:
-    """Write outcomes.csv."""
-    from hijack_audit.tables import write_csv
-
-    write_csv(outcomes_frame([*grid.rows(), *(audit.rows() if audit else ())]), path)
-
-
-def read_outcomes(table: str | Path | pd.DataFrame) -> tuple[RecoveryGrid, AuditOutcomes | None]:
-    """Read an outcome table, from a file or a DataFrame. The audit is None if the table has no audit rows."""
-    from hijack_audit.outcome_table import read
-
-    return read(table)
-
-
 def _axis(values: Sequence[Any], kind: type, name: str) -> tuple[Any, ...]:
     axis = tuple(map(kind, values))
     if not axis:
@@ -209,14 +194,14 @@ def _axis(values: Sequence[Any], kind: type, name: str) -> tuple[Any, ...]:
     return axis
 
 
-def _flags(values: Any, shape: tuple[int, ...], name: str) -> Bool[np.ndarray, "..."]:
+def _flags(values: Any, shape: tuple[int, ...], name: str, order: Any = ...) -> Bool[np.ndarray, "..."]:
     """A read-only copy, so that a frozen result stays as it was made."""
     array = np.asarray(values)
     if array.shape != shape and (*array.shape, 1) != shape:
         raise InputError(f"The outcomes of {name!r} have shape {array.shape}. They need shape {shape}.")
     if not np.isin(array, (0, 1)).all():
         raise InputError(f"The outcomes of {name!r} must all be 0/1 or true/false.")
-    flags = array.astype(bool).reshape(shape)
+    flags = array.astype(bool).reshape(shape)[order]
     flags.flags.writeable = False
     return flags
 
