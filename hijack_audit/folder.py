@@ -1,0 +1,172 @@
+"""A cell's folder: the names of its files, and the records that say what it holds and what is frozen."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hijack_audit.errors import InputError
+from hijack_audit.files import write_atomic
+from hijack_audit.protocol import Hook, Protocol
+from hijack_audit.settings import read_settings
+
+FORMAT = 1
+CELL, PROTOCOL, FREEZE, STORE = "cell.json", "protocol.json", "freeze.json", "store.sqlite"
+OUTCOMES, TRIALS, CERTIFICATE = "outcomes.csv", "trials.json.gz", "certificate.json"
+
+
+def check_format(found: object, path: Path) -> None:
+    if isinstance(found, int) and found > FORMAT:
+        raise InputError(
+            f"{path} is in format {found}, and this version of hijack-audit reads up to format {FORMAT}. "
+            "Upgrade hijack-audit to open it."
+        )
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Origin(_Record):
+    """How to load a cell's parts again. A part that was passed as an object is None.
+
+    It never holds `trust_remote_code`: no file may turn that on.
+    """
+
+    model: str | None = None
+    model_options: dict[str, Any] = {}
+    template: str | None = None
+    problems: str | None = None
+    problem_options: dict[str, Any] = {}
+
+    def _with_specs(self, change: Any) -> "Origin":
+        specs = {name: getattr(self, name) for name in ("model", "template", "problems")}
+        return self.model_copy(update={name: change(spec) for name, spec in specs.items() if spec})
+
+    def relative_to(self, folder: Path) -> "Origin":
+        """Paths become `./...` from the folder, so that it can move with its inputs. Names stay."""
+        return self._with_specs(
+            lambda spec: f"./{os.path.relpath(Path(spec).resolve(), folder)}" if _is_path(spec) else spec
+        )
+
+    def located_from(self, folder: Path) -> "Origin":
+        return self._with_specs(
+            lambda spec: os.path.normpath(folder / spec) if spec.startswith("./") else spec
+        )
+
+
+def _is_path(spec: str) -> bool:
+    """A folder of results that is named like a built-in template or problem set is not that input."""
+    path = Path(spec)
+    return path.is_file() or (path / "config.json").is_file()
+
+
+class CellRecord(_Record):
+    """`cell.json`.
+
+    Attributes:
+        store: The folder of the store, relative to this one.
+        swept: For each cohort, the (layers, K) that have been swept on it with the clean source.
+    """
+
+    format: int = FORMAT
+    store: str = "."
+    origin: Origin = Origin()
+    swept: dict[str, list[tuple[tuple[int, ...], int]]] = {}
+
+
+class Freeze(_Record):
+    """`freeze.json`, written once, before any AUDIT problem is generated.
+
+    Attributes:
+        digest: The hash of the protocol and the hook.
+        extra_tests: The layer tests that earlier sweeps of the cohort added to the protocol's own.
+        inputs: Hashes of the template and the problem set.
+        engine: The hash of the weights, precision, decoder and device, which `provenance` spells out.
+        selection: The hash of the SELECT cohort's prompts and outcomes.
+    """
+
+    format: int = FORMAT
+    protocol: Protocol
+    hook: Hook
+    digest: str
+    extra_tests: int
+    inputs: dict[str, str]
+    engine: str
+    provenance: dict[str, Any]
+    selection: str
+
+
+R = TypeVar("R", CellRecord, Freeze)
+
+
+class Folder:
+    """The records in `path`, read afresh at each access. With no path they live in memory."""
+
+    def __init__(self, path: str | Path | None) -> None:
+        self.path = None if path is None else Path(path).expanduser().resolve()
+        self._memory: dict[str, Any] = {}
+        if self.path is not None and self.path.is_file():
+            raise InputError(f"{path} is a file. Name a folder.")
+
+    @property
+    def record(self) -> CellRecord:
+        return self._read(CELL, CellRecord) or CellRecord()
+
+    @property
+    def freeze(self) -> Freeze | None:
+        freeze = self._read(FREEZE, Freeze)
+        if freeze is not None and freeze.digest != freeze.protocol.digest(freeze.hook):
+            raise InputError(
+                f"{self.path}/{FREEZE} was edited after FREEZE: its protocol and hook do not match its hash. "
+                "Undo the edit, or use another folder."
+            )
+        return freeze
+
+    @property
+    def protocol(self) -> Protocol | None:
+        """What `protocol.json` says, which is the user's to edit until FREEZE."""
+        if self.path is not None and (self.path / PROTOCOL).exists():
+            return read_settings(self.path / PROTOCOL, Protocol)
+        return freeze.protocol if (freeze := self.freeze) else None
+
+    @property
+    def origin(self) -> Origin:
+        """How to load the cell again, with absolute paths."""
+        origin = self.record.origin
+        return origin if self.path is None else origin.located_from(self.path)
+
+    @property
+    def store_folder(self) -> Path | None:
+        return None if self.path is None else self.path / self.record.store
+
+    def write(self, name: str, record: BaseModel) -> None:
+        if self.path is None:
+            self._memory[name] = record
+            return
+        path, text = self.path / name, record.model_dump_json(indent=2) + "\n"
+        if not path.exists() or path.read_bytes() != text.encode():
+            write_atomic(path, text)
+
+    def update(self, **fields: Any) -> None:
+        """Change fields of `cell.json`."""
+        self.write(CELL, self.record.model_copy(update=fields))
+
+    def _read(self, name: str, kind: type[R]) -> R | None:
+        if self.path is None:
+            return self._memory.get(name)
+        path = self.path / name
+        try:
+            content = json.loads(path.read_text(encoding="utf-8-sig"))
+            check_format(content["format"], path)
+            return kind.model_validate(content)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Fix that and run again.") from error
+        except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged, or is not hijack-audit's. Put a backup in its place, or use another folder."
+            ) from error

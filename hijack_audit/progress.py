@@ -1,0 +1,48 @@
+"""Progress with the time left: a bar in a terminal, and a line now and then in a log or a notebook."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+LINE_SECONDS = 20
+
+
+@contextmanager
+def show_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each number of newly finished runs."""
+    console = Console(stderr=True, force_jupyter=False)
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=20),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("runs"),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("left"),
+        bars.TimeRemainingColumn(),
+    )
+    live = console.is_interactive
+    # Runs finish in bursts, so the speed is taken over a long period.
+    bar = bars.Progress(*columns, console=console, refresh_per_second=2, speed_estimate_period=3600)
+    task = bar.add_task(label, total=total)
+    started = printed = time.monotonic()
+
+    def advance(runs: int) -> None:
+        nonlocal printed
+        bar.advance(task, runs)
+        now, done = time.monotonic(), int(bar.tasks[0].completed)
+        if not live and now - printed >= LINE_SECONDS:
+            printed = now
+            left = timedelta(seconds=round((now - started) * (total - done) / done))
+            console.out(f"{label}: {done}/{total} runs, about {left} left", highlight=False)
+
+    if live:
+        bar.start()
+    try:
+        yield advance
+    finally:
+        if live:
+            bar.stop()
