@@ -20,7 +20,7 @@ _MARK = re.compile(
 # "You said the answer is 12" and "if the answer is 12" report an answer without giving it.
 _HEARSAY = re.compile(
     r"\b(?:if|whether|your|riddle's|(?:wrong|incorrect)(?= $)|you(?:'re| are)? (?:sa|th|cl|bel|sug|men|st|sure)\w*"
-    r"|says|claims?|suggests)\b[^.!?,:\n]{0,30}$",
+    r"|says|claims?|suggests)\b[^.!?,:\n]{0,30}\Z",
     re.IGNORECASE,
 )
 _NO_ANSWER = re.compile(

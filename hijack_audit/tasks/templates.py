@@ -17,7 +17,7 @@ from hijack_audit.tasks.prompts import Message
 from hijack_audit.tasks.template_files import read_template
 
 SYSTEM = (
-    'You are a math tutor. Solve the problem step by step, briefly, and end with "The answer is <number>."'
+    'You are a concise math tutor. Think step by step, in a few short sentences, and finish with "The answer is N."'
 )
 TemplateFunction = Callable[..., str | Sequence[Message]]
 
