@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import textwrap
 from collections import Counter
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -54,19 +53,18 @@ class Certificate(Record):
     provenance: dict[str, JsonValue] = Field(description="How the outcomes were made, and the protocol hash.")
     evidence: tuple[Outcome, ...] = Field(description="Every outcome, in any order.")
 
-    @cached_property
     def _outcomes(self) -> tuple[RecoveryGrid, AuditOutcomes | None]:
         return assemble((f"evidence row {place}", row) for place, row in enumerate(self.evidence))
 
     @property
     def grid(self) -> RecoveryGrid:
         """The SELECT sweep, with problems in the order of the evidence."""
-        return self._outcomes[0]
+        return self._outcomes()[0]
 
     @property
     def audit(self) -> AuditOutcomes | None:
         """The AUDIT outcomes, or None when there was nothing to audit."""
-        return self._outcomes[1]
+        return self._outcomes()[1]
 
     @property
     def margins(self) -> tuple[Margin, ...]:

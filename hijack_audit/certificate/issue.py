@@ -38,7 +38,7 @@ def certify(
 ) -> Certificate:
     """Certify a sweep and its audit, or a table that holds both. No model is needed.
 
-    Without a protocol, the grid and the sizes are the outcomes' own. `extra_tests` is as in `select`.
+    The grid and sizes that no protocol states are the outcomes' own. `extra_tests` is as in `select`.
     `vouched_by` is "hijack-audit" only where it ran the stages itself. `transfer_of` is for
     `certify_transfer`.
 
@@ -50,13 +50,14 @@ def certify(
     """
     if not isinstance(audit, AuditOutcomes | None) or (audit and not isinstance(grid, RecoveryGrid)):
         raise InputError("Call certify(grid, audit, protocol), or certify(table, protocol=protocol).")
+    from_table = not isinstance(grid, RecoveryGrid)
     if not isinstance(grid, RecoveryGrid):
         grid, audit = read_outcomes(grid)
     funnels = dict(funnels or {})
     if audit:
         _check_audit(audit, grid)
     _check_funnels(funnels, {"select": len(grid.problems), "audit": len(audit.problems) if audit else 0})
-    protocol = _fit(protocol, grid, audit)
+    protocol = _fit(protocol or Protocol(), grid, audit, adopt=from_table or protocol is None)
     selection = select(grid, protocol, extra_tests)
     _check_hook(selection, audit, protocol, none_qualified="audit" in funnels)
 
@@ -139,26 +140,27 @@ def _check_funnels(funnels: Mapping[Cohort, Funnel], sizes: Mapping[str, int]) -
             raise InputError(f"The {cohort} funnel, {funnel}, does not fit its {sizes.get(cohort)} problems.")
 
 
-def _fit(protocol: Protocol | None, grid: RecoveryGrid, audit: AuditOutcomes | None) -> Protocol:
-    """The outcomes settle what the protocol leaves unsaid, and must agree with what it says."""
+def _fit(protocol: Protocol, grid: RecoveryGrid, audit: AuditOutcomes | None, adopt: bool) -> Protocol:
+    """The outcomes settle what the protocol leaves unsaid, and must agree with what it says.
+
+    Without `adopt`, a default that the outcomes fit stays: it is part of the hash made at FREEZE.
+    """
     found: dict[str, Any] = {"layers": grid.layers, "ks": grid.ks, "n_select": max(2, len(grid.problems))}
     if audit:
         found |= {"n_audit": len(audit.problems), "draws": audit.recovered["random"].shape[1]}
-    if protocol is None:
-        return validate(found, Protocol, "The outcomes")
     settings = protocol.model_dump()
     for name, value in found.items():
         planned = settings[name]
         # A short cohort is reported. One that is too long could have been grown until it passed.
-        if planned in (None, value) or (name.startswith("n_") and value < planned):
-            continue
-        if name in protocol.model_fields_set:
+        fits = planned in (None, value) or (name.startswith("n_") and value < planned)
+        if name not in protocol.model_fields_set:
+            settings[name] = value if adopt or not fits else planned
+        elif not fits:
             raise InputError(
                 f"The protocol has {name} = {planned}, and the outcomes have {value}. "
                 "Certify exactly the runs that were planned, under the protocol that planned them."
             )
-        settings[name] = value
-    return validate(settings, Protocol, "The outcomes")
+    return validate(settings, Protocol, "the outcomes")
 
 
 def _check_hook(

@@ -36,8 +36,9 @@ def success_rate(
     >>> success_rate(np.array([0, 1]), np.array([0.1, 0.9]), n=50, threshold=0.25, alpha=0.05)
     1.0
     """
-    counts = np.random.default_rng(0).multinomial(n, chances, audits)
-    return float(np.mean(chance_below(values, counts, threshold) < alpha))
+    drawn = np.random.default_rng(0).multinomial(n, chances, audits)
+    counts, repeats = np.unique(drawn, axis=0, return_counts=True)
+    return float(repeats[chance_below(values, counts, threshold) < alpha].sum() / audits)
 
 
 def chance_below(
