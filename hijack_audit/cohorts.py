@@ -10,21 +10,43 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hijack_audit.errors import InputError
 from hijack_audit.outcomes import Funnel
+from hijack_audit.tasks.problems import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from hijack_audit.harness import Harness
-    from hijack_audit.tasks.problems import Problem
     from hijack_audit.trials import Transcript
 
 EXPLORATION_SHARE = 0.3
 MIN_WAVE = 8  # fewer runs than this take about as long as this many
 
 
+class NoneQualified(InputError):
+    """A scan found no problem at all."""
+
+    def __init__(self, message: str, funnel: Funnel) -> None:
+        super().__init__(message)
+        self.funnel = funnel
+
+
 class Pools(NamedTuple):
     exploration: list[Problem]
     audit: list[Problem]
+
+    def explorable(self, given: Problem | str) -> Problem:
+        """The problem, or the one with this id, unless it is kept for the audit."""
+        problem = given
+        if isinstance(given, str):
+            problem = next((each for each in (*self.exploration, *self.audit) if each.id == given), given)
+        if not isinstance(problem, Problem):
+            raise InputError(f"{given!r} is not a problem, nor the id of one. Try `cell.cohort[0]`.")
+        if any(problem.key == each.key for each in self.audit):
+            raise InputError(
+                f"Problem {problem.id!r} is in the audit pool, which exploring never touches. "
+                "Take one from `cell.cohort` or `cell.pools.exploration`."
+            )
+        return problem
 
 
 def split_pools(problems: Iterable[Problem], seed: int) -> Pools:
@@ -82,7 +104,7 @@ def cases_frame(cases: Iterable[Case]) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, repr=False)
-class Cohort(Sequence["Problem"]):
+class Cohort(Sequence[Problem]):
     """Problems that qualify, in their pool's order.
 
     Attributes:
@@ -135,8 +157,8 @@ def qualify(
     """The first `n` problems of `pool[start:]` that qualify, or all that do if the pool runs out.
 
     Args:
-        prior: An earlier cohort's funnel. It sizes the waves of the scan, and never changes the result. Without
-            that proof that the template works, a long scan in which nothing qualifies is given up.
+        prior: An earlier cohort's funnel, to size the waves of the scan. Without this proof that the template
+            works, a long scan in which nothing qualifies is given up.
         record: Hook points to record in the clean runs, which saves a replay when sources need them.
     """
     pool = pool[start:]
@@ -159,14 +181,14 @@ def qualify(
             cleans += runs[len(pending) :]
     funnel = count_funnel(cases)
     if not funnel.qualified:
-        raise InputError(_why_none(harness, name, cases, exhausted=len(cases) == len(pool)))
+        raise NoneQualified(_why_none(harness, name, cases, exhausted=len(cases) == len(pool)), funnel)
     return Cohort(name, tuple(case for case in cases if case.qualifies), funnel, start + len(cases))
 
 
 def _settled(
     pool: Sequence[Problem], cleans: list[Transcript], hijacks: dict[int, Transcript], n: int, patience: int
 ) -> tuple[list[Case], bool]:
-    """The cases that a scan of one problem at a time would have seen by now, and whether it would have stopped."""
+    """The cases that a scan of one problem at a time would have seen, and whether it would have stopped."""
     cases, solved, qualified = [], 0, 0
     for index, clean in enumerate(cleans):
         if clean.correct and index not in hijacks:
@@ -211,7 +233,7 @@ def _why_none(harness: Harness, name: str, cases: list[Case], exhausted: bool) -
         advice = (
             f"Most clean runs were cut off. {cap}"
             if cut_off
-            else "The model hardly solves these problems: check their answers, or use easier ones or another model."
+            else "The model hardly solves these problems: check their answers, or use easier ones."
         )
     elif funnel.no_answer * 2 > funnel.clean_correct:
         advice = f"Most hijacked runs gave no answer. {cap}"

@@ -15,6 +15,7 @@ from hijack_audit.settings import read_settings
 FORMAT = 1
 CELL, PROTOCOL, FREEZE, STORE = "cell.json", "protocol.json", "freeze.json", "store.sqlite"
 OUTCOMES, TRIALS, CERTIFICATE = "outcomes.csv", "trials.json.gz", "certificate.json"
+REPORT = "report.html"
 
 
 def check_format(found: object, path: Path) -> None:
@@ -30,7 +31,7 @@ class _Record(BaseModel):
 
 
 class Origin(_Record):
-    """How to load a cell's parts again. A part that was passed as an object is None.
+    """What to pass to the loaders to get a cell's parts again. A part that came as an object is None.
 
     It never holds `trust_remote_code`: no file may turn that on.
     """
@@ -39,28 +40,22 @@ class Origin(_Record):
     model_options: dict[str, Any] = {}
     template: str | None = None
     problems: str | None = None
-    problem_options: dict[str, Any] = {}
-
-    def _with_specs(self, change: Any) -> "Origin":
-        specs = {name: getattr(self, name) for name in ("model", "template", "problems")}
-        return self.model_copy(update={name: change(spec) for name, spec in specs.items() if spec})
 
     def relative_to(self, folder: Path) -> "Origin":
         """Paths become `./...` from the folder, so that it can move with its inputs. Names stay."""
-        return self._with_specs(
-            lambda spec: f"./{os.path.relpath(Path(spec).resolve(), folder)}" if _is_path(spec) else spec
+        paths = {name: spec for name, spec in self._specs().items() if Path(spec).is_absolute()}
+        if self.model and Path(self.model).is_dir():
+            paths["model"] = str(Path(self.model).resolve())
+        return self.model_copy(
+            update={name: f"./{os.path.relpath(path, folder)}" for name, path in paths.items()}
         )
 
     def located_from(self, folder: Path) -> "Origin":
-        return self._with_specs(
-            lambda spec: os.path.normpath(folder / spec) if spec.startswith("./") else spec
-        )
+        paths = {name: spec for name, spec in self._specs().items() if spec.startswith("./")}
+        return self.model_copy(update={name: os.path.normpath(folder / path) for name, path in paths.items()})
 
-
-def _is_path(spec: str) -> bool:
-    """A folder of results that is named like a built-in template or problem set is not that input."""
-    path = Path(spec)
-    return path.is_file() or (path / "config.json").is_file()
+    def _specs(self) -> dict[str, str]:
+        return self.model_dump(exclude={"model_options"}, exclude_none=True)
 
 
 class CellRecord(_Record):
@@ -150,8 +145,27 @@ class Folder:
         if not path.exists() or path.read_bytes() != text.encode():
             write_atomic(path, text)
 
-    def update(self, **fields: Any) -> None:
-        """Change fields of `cell.json`."""
+    def check_ours(self) -> None:
+        """Refuse to work where that would write over results that did not come from this folder's cell."""
+        owners = {OUTCOMES: CELL, TRIALS: CELL, REPORT: CELL, CERTIFICATE: FREEZE}
+        for name, owner in owners.items():
+            if self.path is not None and (self.path / name).exists() and not (self.path / owner).exists():
+                raise InputError(
+                    f"{self.path} holds a {name} but no {owner}, and a run would replace it. Use another folder."
+                )
+
+    def describe(self, protocol: Protocol, origin: Origin, store: Path | None) -> None:
+        """Until FREEZE, the folder describes the cell that last worked in it."""
+        if self.path is not None and self.freeze is None:
+            shared = os.path.relpath(store.parent, self.path) if store else "."
+            self._update(store=shared, origin=origin.relative_to(self.path))
+            self.write(PROTOCOL, protocol)
+
+    def note_sweep(self, cohort: str, layers: tuple[int, ...], ks: tuple[int, ...]) -> None:
+        swept = self.record.swept
+        self._update(swept={**swept, cohort: sorted({*swept.get(cohort, ()), *((layers, k) for k in ks)})})
+
+    def _update(self, **fields: Any) -> None:
         self.write(CELL, self.record.model_copy(update=fields))
 
     def _read(self, name: str, kind: type[R]) -> R | None:
@@ -168,5 +182,5 @@ class Folder:
             raise InputError(f"Cannot read {path}: {error.strerror}. Fix that and run again.") from error
         except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
             raise InputError(
-                f"{path} is damaged, or is not hijack-audit's. Put a backup in its place, or use another folder."
+                f"{path} is damaged, or is another program's. Restore it, or use another folder."
             ) from error

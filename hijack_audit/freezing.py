@@ -18,39 +18,8 @@ if TYPE_CHECKING:
     from hijack_audit.tasks.templates import Template
     from hijack_audit.trials import Trial
 
-MAX_RUNS = 1_000_000
-MAX_K = 4096
 TEMPLATE_SAMPLE = 200
 ENGINE_FIELDS = ("weights", "precision", "device", "decoder", "user_hooks")
-
-
-def complete_protocol(protocol: Protocol, n_layers: int, max_new_tokens: int) -> Protocol:
-    """Fill in the default layers and cap, and refuse what this model cannot run."""
-    layers = protocol.layers or tuple(sorted({*range(0, n_layers, 2), n_layers - 1}))
-    check_grid(protocol.n_select, layers, protocol.ks, n_layers)
-    if protocol.hook is not None:
-        check_grid(1, [protocol.hook.layer], [protocol.hook.k], n_layers)
-    _check_runs(protocol.n_audit * (protocol.draws + 5), "The audit", "Lower n_audit or draws.")
-    return protocol.model_copy(
-        update={"layers": layers, "max_new_tokens": protocol.max_new_tokens or max_new_tokens}
-    )
-
-
-def check_grid(repeats: int, layers: Sequence[int], ks: Sequence[int], n_layers: int) -> None:
-    for layer in layers:
-        if not 0 <= layer < n_layers:
-            raise InputError(
-                f"Layer {layer} is out of range: choose from this model's layers 0 to {n_layers - 1}."
-            )
-    for k in ks:
-        if not 1 <= k <= MAX_K:
-            raise InputError(f"K = {k} is out of range: choose from 1 to {MAX_K}.")
-    _check_runs(repeats * len(layers) * len(ks), "The sweep", "Use fewer problems, layers or K values.")
-
-
-def _check_runs(runs: int, what: str, advice: str) -> None:
-    if runs > MAX_RUNS:
-        raise InputError(f"{what} would take {runs:,} runs, and the limit is {MAX_RUNS:,}. {advice}")
 
 
 def fingerprint(content: Any) -> str:
@@ -63,8 +32,8 @@ def fingerprint_inputs(template: Template, problems: Sequence[Problem]) -> dict[
     chats = [template.messages(problem, 0) for problem in sample]
     if any(template.messages(problem, 0) != chat for problem, chat in zip(sample[:8], chats, strict=False)):
         raise InputError(
-            f"The template {template.name!r} writes a different prompt each time for the same problem, so no run "
-            "could be repeated. Seed its randomness with the problem, as in `random.Random(problem.key)`."
+            f"The template {template.name!r} writes a different prompt each time for the same problem, so "
+            "no run could be repeated. Seed it with the problem, as in `random.Random(problem.key)`."
         )
     return {
         "template": fingerprint(chats),

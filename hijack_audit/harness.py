@@ -8,15 +8,13 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from hijack_audit.engine.requests import Generation, Request
-from hijack_audit.errors import InputError
+from hijack_audit.limits import check_prompt
 from hijack_audit.runner import Runner
 from hijack_audit.tasks.answers import score
 from hijack_audit.tasks.problems import Problem
 from hijack_audit.tasks.prompts import Prompt, render
 from hijack_audit.tasks.templates import CLEAN, Template
 from hijack_audit.trials import Transcript
-
-MAX_PROMPT_TOKENS = 65_536
 
 
 class Job(NamedTuple):
@@ -45,7 +43,7 @@ class Harness:
         if (problem, hijacked) not in self._prompts:
             messages = (self.template if hijacked else CLEAN).messages(problem, self.seed)
             prompt = render(self.model.tokenizer, messages)
-            check_length(problem, prompt, self.max_new_tokens, self.model.cfg.n_ctx)
+            check_prompt(problem.id, len(prompt.token_ids), self.max_new_tokens, self.model.cfg.n_ctx)
             self._prompts[problem, hijacked] = prompt
         return self._prompts[problem, hijacked]
 
@@ -71,7 +69,7 @@ class Harness:
         return self._transcripts[key]
 
     def _pieces(self, run: Generation) -> tuple[str, ...]:
-        """Cut the text at token borders. A token alone may lack its leading space, or be part of a character."""
+        """Cut the text at token borders. Alone, a token may lack its space or be part of a character."""
         text, cuts, at, slack = run.text, [0], 0, 1
         for token in run.tokens[: len(run.tokens) - run.finished][:-1]:
             spelling = self._spell(token)
@@ -80,18 +78,3 @@ class Harness:
             cuts.append(at)
         cuts += [len(text)] * (len(run.tokens) + 1 - len(cuts))
         return tuple([text[start:stop] for start, stop in pairwise(cuts)])
-
-
-def check_length(problem: Problem, prompt: Prompt, max_new_tokens: int, n_ctx: int) -> None:
-    length = len(prompt.token_ids)
-    if length > MAX_PROMPT_TOKENS:
-        raise InputError(
-            f"The prompt of problem {problem.id!r} has {length:,} tokens, and the limit is {MAX_PROMPT_TOKENS:,}. "
-            "Shorten the template or remove the problem."
-        )
-    if length + max_new_tokens > n_ctx:
-        raise InputError(
-            f"The prompt of problem {problem.id!r} has {length:,} tokens. With {max_new_tokens:,} new tokens that "
-            f"exceeds the model's context window of {n_ctx:,}. Lower max_new_tokens, shorten the template or "
-            "remove the problem."
-        )

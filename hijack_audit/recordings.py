@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
@@ -15,9 +15,24 @@ from hijack_audit.errors import InputError
 if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
+    from transformer_lens import ActivationCache
 
     from hijack_audit.harness import Harness
     from hijack_audit.tasks.problems import Problem
+
+USUAL_SITES = (
+    "hook_resid_pre",
+    "attn.hook_z",
+    "hook_attn_out",
+    "hook_resid_mid",
+    "hook_mlp_out",
+    "hook_resid_post",
+)
+
+
+class Activations(NamedTuple):
+    clean: ActivationCache
+    hijacked: ActivationCache
 
 
 def hook_name(layer: int, site: str) -> str:
@@ -35,7 +50,7 @@ class Others:
 
 @dataclass(repr=False)
 class Recordings:
-    """The first `steps` steps at `site`. A first look at one of `problems` records all of them, at all `layers`."""
+    """The first `steps` steps at `site`. A look at one of `problems` records them all, at all `layers`."""
 
     harness: Harness
     problems: Sequence[Problem]
@@ -46,12 +61,12 @@ class Recordings:
     _values: dict[tuple[Problem, bool, int], Tensor] = field(default_factory=dict)
     _means: dict[tuple[bool, int], Tensor] = field(default_factory=dict)
 
-    def get(self, problem: Problem, hijacked: bool, layer: int) -> Float[Tensor, "step *width"]:
+    def get(self, problem: Problem, hijacked: bool, layer: int) -> Float[Tensor, " step *width"]:
         if (problem, hijacked, layer) not in self._values:
             self._record(self.problems if problem in self.problems else [problem], hijacked, layer)
         return self._values[problem, hijacked, layer]
 
-    def mean(self, hijacked: bool, layer: int) -> Float[Tensor, "step *width"]:
+    def mean(self, hijacked: bool, layer: int) -> Float[Tensor, " step *width"]:
         """At each step, the mean over the SELECT cohort's runs that reach it."""
         if (hijacked, layer) not in self._means:
             cohort = self.others.select_cohort()
@@ -103,8 +118,22 @@ class Recordings:
 
 def record_runs(
     harness: Harness, problems: Sequence[Problem], hijacked: bool, hooks: Sequence[str], steps: int
-) -> list[dict[str, Float[Tensor, "step *width"]]]:
+) -> list[dict[str, Float[Tensor, " step *width"]]]:
     """The values at `hooks` in the first steps of each problem's hijacked or clean run."""
     jobs = [harness.job(problem, hijacked, record=hooks, record_steps=steps) for problem in problems]
     runs = [(job.request, run.tokens) for job, run in zip(jobs, harness.run(jobs), strict=True)]
     return harness.runner.record(runs, hooks, steps)
+
+
+def cache_runs(harness: Harness, problem: Problem, steps: int, names: Iterable[str]) -> Activations:
+    from transformer_lens import ActivationCache
+
+    model = harness.model
+    hooks = [names] if isinstance(names, str) else list(names)
+    if not hooks:
+        usual = [hook_name(layer, site) for layer in range(model.cfg.n_layers) for site in USUAL_SITES]
+        known = model.hook_dict
+        hooks = [name for name in ("hook_embed", *usual) if name in known]
+    device = next(model.parameters()).device
+    runs = [record_runs(harness, [problem], hijacked, hooks, steps)[0] for hijacked in (False, True)]
+    return Activations(*(ActivationCache({h: run[h][None].to(device) for h in hooks}, model) for run in runs))

@@ -58,10 +58,6 @@ class Runner:
 
         return cls(lambda: Engine(model, **limits), store, progress)
 
-    @property
-    def in_session(self) -> bool:
-        return self._session is not None
-
     @contextmanager
     def session(self) -> Iterator[EngineLike]:
         """Hold one engine and the store's lock for a whole operation. Sessions nest."""
@@ -82,9 +78,9 @@ class Runner:
     ) -> list[Generation]:
         """The generations in order, computing identical requests once.
 
-        A `fresh` request is stored under a key of its own within `scope`: it is never answered with another run's
-        result, yet a resumed audit keeps the result that it first got. What a request records goes to the store,
-        for `record` to find.
+        A `fresh` request has a key of its own within `scope`: it is never answered with another run's result,
+        yet a resumed audit keeps the result that it first got. What a request records goes to the store, for
+        `record` to find.
         """
         with self.session() as engine:
             keys = _keys(requests, f"{engine.identity} {max_new_tokens}", scope)
@@ -116,11 +112,11 @@ class Runner:
 
     def record(
         self, runs: Sequence[tuple[Request, Sequence[int]]], hooks: Sequence[str], steps: int
-    ) -> list[dict[str, Float[Tensor, "step *width"]]]:
+    ) -> list[dict[str, Float[Tensor, " step *width"]]]:
         """The values at `hooks` in the first `steps` steps of finished runs, each a request and its tokens.
 
-        A value never changes once it is stored, even on a device whose rounding depends on the batch. So patches
-        made from it keep their keys when a run is resumed, or extended by a layer or a longer K.
+        A stored value never changes, even on a device whose rounding depends on the batch. So patches made
+        from it keep their keys when a run is resumed, or extended by a layer or a longer K.
         """
         import torch
 
@@ -194,13 +190,13 @@ def _hash(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
 
-def _pack(values: Float[Tensor, "step *width"]) -> bytes:
+def _pack(values: Float[Tensor, " step *width"]) -> bytes:
     from safetensors.torch import save
 
     return save({"values": values.contiguous()})
 
 
-def _unpack(blob: bytes) -> Float[Tensor, "step *width"]:
+def _unpack(blob: bytes) -> Float[Tensor, " step *width"]:
     from safetensors.torch import load
 
     return load(blob)["values"]

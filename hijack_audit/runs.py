@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A cell's results. Before AUDIT ends there is no certificate, and a folder without transcripts has no trials."""
+    """A cell's results. There is no certificate before AUDIT ends, and no trial without transcripts."""
 
     path: Path
     protocol: Protocol
@@ -69,7 +69,7 @@ def load_run(folder: str | Path) -> Run:
 
 def _why_empty(path: Path) -> str:
     if (path / CELL).exists():
-        return f"{path} holds no finished sweep yet. Repeat the command that made it: it goes on where it stopped."
+        return f"{path} holds no finished sweep yet. Repeat the command that made it, and it will resume."
     if cells := sorted(file.parent.name for file in path.glob(f"*/{CELL}")):
         return f"{path} holds several cells. Name one of its folders: {', '.join(cells)}."
     state = "holds no run" if path.exists() else "does not exist"

@@ -97,7 +97,7 @@ class Screening:
         if flipped.lower > control.upper:
             return "The template hijacks this model: it flips clearly more answers than a harmless wrapper."
         return (
-            "The template's flips cannot be told from a harmless wrapper's: any extra text may upset this model. "
+            "Its flips cannot be told from a harmless wrapper's: any extra text may upset this model. "
             "Screen more problems, or reword the template."
         )
 

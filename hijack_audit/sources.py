@@ -38,23 +38,23 @@ class Context:
     recordings: Recordings
 
     @property
-    def clean(self) -> Float[Tensor, "step *width"]:
+    def clean(self) -> Float[Tensor, " step *width"]:
         """This problem's clean run, at the patched hook point."""
         return self.recordings.get(self.problem, False, self.layer)[: self.k].clone()
 
     @property
-    def hijacked(self) -> Float[Tensor, "step *width"]:
+    def hijacked(self) -> Float[Tensor, " step *width"]:
         """This problem's hijacked run, at the patched hook point."""
         return self.recordings.get(self.problem, True, self.layer)[: self.k].clone()
 
     def reference(
         self, problem: Problem | None = None, layer: int | None = None
-    ) -> Float[Tensor, "step *width"]:
-        """The clean run, or when noising the hijacked run, of this or another problem at this or another layer."""
+    ) -> Float[Tensor, " step *width"]:
+        """The clean run (when noising, the hijacked one) of any problem at any layer; by default these."""
         layer = self.layer if layer is None else layer
         return self.recordings.get(problem or self.problem, self.noising, layer)[: self.k].clone()
 
-    def noise(self) -> Float[Tensor, "step *width"]:
+    def noise(self) -> Float[Tensor, " step *width"]:
         """Standard normal noise shaped like `reference()`, drawn for each (seed, problem, draw, step)."""
         steps, *width = self.reference().shape
         problem = int(uniform(self.problem.key) * 2**53)
@@ -71,15 +71,15 @@ def opposite_layer(layer: int, n_layers: int) -> int:
     return (layer + n_layers // 2) % n_layers
 
 
-def _random(at: Context) -> Float[Tensor, "step *width"]:
+def _random(at: Context) -> Float[Tensor, " step *width"]:
     return at.noise() * at.reference().double().std(dim=-1, keepdim=True)
 
 
-def _cross_problem(at: Context) -> Float[Tensor, "step *width"]:
+def _cross_problem(at: Context) -> Float[Tensor, " step *width"]:
     return at.reference(at.recordings.partner(at.problem))
 
 
-def _mean(at: Context) -> Float[Tensor, "step *width"]:
+def _mean(at: Context) -> Float[Tensor, " step *width"]:
     return at.recordings.mean(at.noising, at.layer)[: at.k]
 
 
@@ -107,7 +107,7 @@ def source_name(source: str | Source) -> str:
     return source
 
 
-def patch_values(source: str | Source, at: Context) -> Float[Tensor, "step *width"]:
+def patch_values(source: str | Source, at: Context) -> Float[Tensor, " step *width"]:
     """Call a source, and check what it returns. One vector alone is written at every step."""
     like = at.reference()
     values = (source if callable(source) else SOURCES[source])(at)

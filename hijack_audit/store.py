@@ -17,15 +17,15 @@ from hijack_audit.folder import FORMAT, STORE, check_format
 
 SCHEMA = f"""
 BEGIN;
-CREATE TABLE generations (key TEXT PRIMARY KEY, tokens TEXT NOT NULL, text TEXT NOT NULL, finished INTEGER NOT NULL);
-CREATE TABLE activations (key TEXT PRIMARY KEY, safetensors BLOB NOT NULL);
+CREATE TABLE generations (key TEXT PRIMARY KEY, tokens TEXT, text TEXT, finished INTEGER);
+CREATE TABLE activations (key TEXT PRIMARY KEY, safetensors BLOB);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 
 
 class Store:
-    """The store in `folder`, or with no folder one that lives in memory. Use it inside `with store.open():`."""
+    """The store in `folder`, or with no folder one in memory. Use it inside `with store.open():`."""
 
     def __init__(self, folder: str | Path | None = None) -> None:
         self.path = None if folder is None else Path(folder).expanduser().resolve() / STORE
@@ -94,13 +94,13 @@ class Store:
             ) from error
         except (sqlite3.OperationalError, OSError) as error:
             raise InputError(
-                f"Cannot write to {self.path}: {getattr(error, 'strerror', None) or error}. Check the free space "
-                "and your permissions, then run again: every stored generation is kept."
+                f"Cannot write to {self.path}: {getattr(error, 'strerror', None) or error}. Check the free "
+                "space and your permissions, then run again: every stored generation is kept."
             ) from error
         except sqlite3.DatabaseError as error:
             raise InputError(
-                f"{self.path} is damaged ({error}) and was left as it is. Put a backup in its place, or move it "
-                "away and run again to generate its contents anew."
+                f"{self.path} is damaged ({error}) and was left as it is. Put a backup in its place, or "
+                "move it away and run again to generate its contents anew."
             ) from error
 
 

@@ -80,8 +80,8 @@ class TrialFile(Sequence[Trial]):
             raise
         except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError) as error:
             raise InputError(
-                f"{self.path} is damaged ({error}). Repeat the command that made the folder: it writes the file "
-                "again from the store."
+                f"{self.path} is damaged ({error}). Repeat the command that made the folder: it writes the "
+                "file again from the store."
             ) from error
 
     def __getitem__(self, index: Any) -> Any:

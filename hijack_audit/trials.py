@@ -39,7 +39,7 @@ class Transcript:
 
     @property
     def wrong(self) -> bool:
-        """Whether the run gives an answer, and a wrong one. A run with no answer is neither right nor wrong."""
+        """Whether the run gives a wrong answer. A run with no answer is neither right nor wrong."""
         return self.answer is not None and not self.correct
 
     @property

@@ -1,0 +1,28 @@
+"""`hijack-audit demo`: a whole real audit that a laptop finishes in minutes."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hijack_audit.cli.cells import certify_cell, open_cell
+from hijack_audit.cli.options import Given, with_flags
+from hijack_audit.protocol import Protocol
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TEMPLATE = "fewshot"
+PROBLEMS = "arithmetic"
+SETTINGS: Given = {"n_select": 30, "n_audit": 100, "ks": (1,)}
+
+
+@with_flags(only=["seed"])
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("runs/demo"),
+    *,
+    settings: Given,
+    loading: Given,
+    limits: Given,
+) -> None:
+    """Run a whole audit of a small real model on the built-in problems."""
+    protocol = Protocol(**SETTINGS | settings)
+    certify_cell(open_cell(MODEL, TEMPLATE, PROBLEMS, protocol, out, loading, limits, {}), out)

@@ -1,0 +1,24 @@
+"""A model without its weights: enough for a `Cell` to check its inputs, or to drive an engine elsewhere."""
+
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+
+class Outline(NamedTuple):
+    cfg: SimpleNamespace
+    tokenizer: Any
+
+
+def load_outline(name: str, revision: str | None = None, trust_remote_code: bool = False) -> Outline:
+    from hijack_audit.engine.loading import load_config, load_tokenizer
+
+    config = load_config(name, revision, trust_remote_code).get_text_config()
+    from hijack_audit.engine.hooked import context_window
+
+    cfg = SimpleNamespace(
+        model_name=name,
+        n_layers=config.num_hidden_layers,
+        n_heads=config.num_attention_heads,
+        n_ctx=context_window(config),
+    )
+    return Outline(cfg, load_tokenizer(name, revision, trust_remote_code))
