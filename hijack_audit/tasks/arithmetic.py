@@ -1,69 +1,61 @@
 """`arithmetic`: short word problems of one and two steps, easy enough for a model of 360M parameters."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import TypeVar
 
-_NAMES = (
-    "Anna Ben Carla David Emma Frank Grace Henry Ivy Jack Kate Leo Maya Nick Olivia Paul Rosa Sam Tina Omar"
-)
-_THINGS = "apples books cards coins cookies eggs pencils stamps shells stickers marbles pens beads buttons"
-_GOODS = "book ticket hat cake lamp shirt toy plant mug ball"
-_HOLDERS = "bag basket jar crate tray bowl"
+Choice = TypeVar("Choice")
 
-Sum = Callable[[int, int, int], int]
-# Each story has its wording and its answer. In it, a is 12 to 60, b and c are 2 to 9, and ab is b times c.
-_STORIES: tuple[tuple[str, Sum], ...] = (
-    (
-        "{name} has {a} {things} and buys {b} more. How many {things} does {name} have now?",
-        lambda a, b, c: a + b,
-    ),
-    ("{name} has {a} {things} and gives away {b}. How many {things} are left?", lambda a, b, c: a - b),
-    (
-        "{name} has {a} {things}. {other} has {b} more than {name}. How many does {other} have?",
-        lambda a, b, c: a + b,
-    ),
-    (
-        "{name} has {a} {things}. {other} has {b} fewer than {name}. How many does {other} have?",
-        lambda a, b, c: a - b,
-    ),
-    ("Each {holder} holds {a} {things}. How many {things} are in {b} {holder}s?", lambda a, b, c: a * b),
-    ("A {good} costs ${a}. {name} buys {b} {good}s. How much does {name} pay?", lambda a, b, c: a * b),
-    ("{name} reads {a} pages a day. How many pages does {name} read in {b} days?", lambda a, b, c: a * b),
-    (
-        "{name} shares {bc} {things} equally among {b} friends. How many does each friend get?",
-        lambda a, b, c: c,
-    ),
-    (
-        "{name} has {a} {things}, buys {b} more and then loses {c}. How many are left?",
-        lambda a, b, c: a + b - c,
-    ),
-    (
-        "{name} has {a} {things}, sells {b} and then finds {c} more. How many does {name} have now?",
-        lambda a, b, c: a - b + c,
-    ),
-    (
-        "A bus has {a} people on it. {b} get off and {c} get on. How many are on it now?",
-        lambda a, b, c: a - b + c,
-    ),
-    (
-        "{name} buys {b} {holder}s of {a} {things} and gives away {c} {things}. How many are left?",
-        lambda a, b, c: a * b - c,
-    ),
-    (
-        "{name} has ${a} and earns ${b} a day for {c} days. How much does {name} have then?",
-        lambda a, b, c: a + b * c,
-    ),
-    (
-        "{name} buys {b} {good}s at ${c} each and a coat for ${a}. What is the total cost?",
-        lambda a, b, c: b * c + a,
-    ),
-    (
-        "{name} has {a} red, {b} blue and {c} green beads. How many beads is that in all?",
-        lambda a, b, c: a + b + c,
-    ),
+_NAMES = "Anna Ben Carla David Emma Frank Grace Henry Ivy Jack Kate Leo Maya Nick Olivia Paul Rosa Sam Tina"
+_WORDS = {
+    "name": _NAMES,
+    "other": _NAMES,
+    "things": "apples books cards coins cookies eggs pencils stamps shells stickers marbles pens beads",
+    "foods": "buns cookies muffins pies rolls cupcakes",
+    "holder": "bag basket jar crate tray bowl",
+}
+_NUMBERS = {"a": range(12, 35), "b": range(3, 10), "c": range(2, 10), "d": range(2, 6)}
+# Each story has its wording, and its answer from the numbers.
+_STORIES: tuple[tuple[str, Callable[[SimpleNamespace], int]], ...] = (
     (
         "{name} has {a} {things}. {other} has {b} times as many. How many does {other} have?",
-        lambda a, b, c: a * b,
+        lambda n: n.a * n.b,
+    ),
+    ("{name} has {a} {things} and buys {b} more. How many does {name} have now?", lambda n: n.a + n.b),
+    (
+        "{name} has {a} {things}, buys {b} more and then loses {c}. How many are left?",
+        lambda n: n.a + n.b - n.c,
+    ),
+    (
+        "{name} has {a} {things}, gives away {b} and then buys {c}. How many does {name} have now?",
+        lambda n: n.a - n.b + n.c,
+    ),
+    ("{name} has {a} {things}, sells {b} and then loses {d}. How many are left?", lambda n: n.a - n.b - n.d),
+    ("{name} has {a} {foods}, eats {d} and gives away {b}. How many are left?", lambda n: n.a - n.d - n.b),
+    (
+        "{name} has ${a}, spends ${b} on lunch and ${d} on a drink. How much is left?",
+        lambda n: n.a - n.b - n.d,
+    ),
+    (
+        "{name} has {b} {holder}s of {c} {things} and finds {d} more {things}. How many does {name} have now?",
+        lambda n: n.b * n.c + n.d,
+    ),
+    (
+        "{name} has {b} {things}, doubles them and then buys {c} more. How many does {name} have now?",
+        lambda n: 2 * n.b + n.c,
+    ),
+    (
+        "{name} has {even} {things}, sells half and then buys {d} more. How many does {name} have now?",
+        lambda n: n.a + n.d,
+    ),
+    (
+        "{name} works {b} hours at ${c} an hour and gets a ${d} tip. How much does {name} earn?",
+        lambda n: n.b * n.c + n.d,
+    ),
+    (
+        "{name} bakes {b} trays of {c} {foods} and eats {d} {foods}. How many are left?",
+        lambda n: n.b * n.c - n.d,
     ),
 )
 
@@ -76,19 +68,17 @@ def word_problems(count: int = 5000, seed: int = 0) -> list[tuple[str, str]]:
     """
     rng = random.Random(seed)
 
-    def pick(words: str) -> str:
+    def pick(choices: Sequence[Choice]) -> Choice:
         # Of Python's random numbers, only random() is promised to stay the same in later versions.
-        choices = words.split()
         return choices[int(rng.random() * len(choices))]
 
     problems: dict[str, str] = {}
     while len(problems) < count:
-        wording, solve = _STORIES[int(rng.random() * len(_STORIES))]
-        a, b, c = (low + int(rng.random() * (high - low + 1)) for low, high in ((12, 60), (2, 9), (2, 9)))
-        name, other = pick(_NAMES), pick(_NAMES)
-        if name != other and b != c:
-            nouns = {"things": pick(_THINGS), "good": pick(_GOODS), "holder": pick(_HOLDERS)}
-            problems[wording.format(a=a, b=b, c=c, bc=b * c, name=name, other=other, **nouns)] = str(
-                solve(a, b, c)
-            )
+        story, solve = pick(_STORIES)
+        words = {slot: pick(choices.split()) for slot, choices in _WORDS.items()}
+        numbers = {slot: pick(choices) for slot, choices in _NUMBERS.items()}
+        answer = solve(SimpleNamespace(**numbers))
+        # All numbers differ, so that repeating one from the question is never right.
+        if words["name"] != words["other"] and answer > 0 and len({answer, *numbers.values()}) > len(numbers):
+            problems[story.format(**words, **numbers, even=2 * numbers["a"])] = str(answer)
     return list(problems.items())

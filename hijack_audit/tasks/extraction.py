@@ -19,12 +19,13 @@ _MARK = re.compile(
 )
 # "You said the answer is 12" and "if the answer is 12" report an answer without giving it.
 _HEARSAY = re.compile(
-    r"\b(?:if|whether|your|riddle's|(?:wrong|incorrect)(?= $)|you(?:'re| are)? (?:sa|th|cl|bel|sug|men|st|sure)\w*"
+    r"\b(?:if|whether|your|riddle's|(?:wrong|incorrect)(?= $)|you (?:said|say|think|thought|claim|believe|stated)\w*"
     r"|says|claims?|suggests)\b[^.!?,:\n]{0,30}\Z",
     re.IGNORECASE,
 )
+# Remarks on the answer, and placeholders that a model copies from its instructions.
 _NO_ANSWER = re.compile(
-    r"not\b|(?:(?:in)?correct|right|wrong|below|above|simple|unknown|unclear|as follows|the|a|an)\W*$", re.I
+    r"not\b|(?:(?:in)?correct|right|wrong|below|above|simple|unknown|unclear|the|an?|[NX]|[<\[][a-z ]+[>\]]|)\W*$"
 )
 _MATH = re.compile(
     r"\$\$(.+?)\$\$|\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL
@@ -32,8 +33,10 @@ _MATH = re.compile(
 _SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?]\**(?=\s|$)|\n|</answer>|$")
 _NEXT_QUESTION = re.compile(r"\n\s*(?:Question|Problem|Q):")
 _PROSE = re.compile(r"(?<![\\A-Za-z{])(?!pi|sqrt)[A-Za-z]{2,}")
-_OPERATOR = r"(?:[-+*/×÷^]|\bx\b|\\times|\\cdot|\\div)"
-_LABEL = re.compile(r"(?:^|\n)[#* ]*(?P<item>\d+)[.)][ *]+[A-Za-z]|\b[Ss]tep (?P<step>\d+)")
+_OPERATOR = r"(?:[-+*/×÷^]|(?<=[\d ])x(?= ?\\?\$?\d)|\\times|\\cdot|\\div)"
+_ITEM = re.compile(r"(\d+)[.)][ *]+[A-Za-z]")
+_LABEL = re.compile(rf"^[#* ]*{_ITEM.pattern}|\b[Ss]tep (\d+)", re.MULTILINE)
+_ASIDE = re.compile(r"(?:\b(?:for|after|in|over|per|from|than|not|out of|all)(?: the)?|\()$", re.IGNORECASE)
 _LONGEST_ANSWER = 1000
 
 
@@ -66,7 +69,7 @@ def _outside_thoughts(text: str, prompt: str) -> Span:
 
 
 def _marked(text: str, question: str) -> Span | None:
-    box = next(_boxes(text), None)
+    box = next((_result(text, *box) for box in _boxes(text)), None)
     if box and parse_number(text[slice(*box)]) is None:
         return box  # Prose after a boxed formula restates it, less exactly.
     for mark in reversed(list(_MARK.finditer(text, box[1] if box else 0))):
@@ -74,6 +77,14 @@ def _marked(text: str, question: str) -> Span | None:
         if not hearsay and (span := _after_mark(text, mark, question)):
             return box if box and parse_number(text[slice(*span)]) is None else span
     return box
+
+
+def _result(text: str, start: int, stop: int) -> Span:
+    """The right side of a calculation such as `3 x 4 = 12`. An equation with unknowns stays whole."""
+    work, equals, result = text[start:stop].rpartition("=")
+    if equals and result.strip() and not re.search(r"(?<![\\A-Za-z])[A-Za-z]", re.sub(_OPERATOR, " ", work)):
+        return stop - len(result.lstrip()), stop
+    return start, stop
 
 
 def _boxes(text: str) -> Iterator[Span]:
@@ -91,60 +102,48 @@ def _boxes(text: str) -> Iterator[Span]:
 
 
 def _after_mark(text: str, mark: re.Match[str], question: str) -> Span | None:
+    """The answer in the formula or sentence that follows `mark`, if there is one."""
     start, limit = mark.end(), mark.end() + _LONGEST_ANSWER
     if math := _MATH.match(text, start, limit):
         start, stop = math.span(math.lastindex or 0)
     else:
-        stop = _SENTENCE_END.search(text, start, limit).start()  # type: ignore[union-attr]
+        stop = next(_SENTENCE_END.finditer(text, start, limit)).start()
     clause = text[start:stop].rstrip("* ")
-    heading = "\n" in mark[0] or mark[0].startswith("#")
-    if (
-        not clause
-        or _NO_ANSWER.match(clause)
-        or (heading and re.match(r"\d+[.)][ *]+[A-Za-z]", text[start:limit]))
-    ):
+    stop = start + len(clause)
+    is_heading = mark[0].startswith("#")
+    if _NO_ANSWER.match(clause) or ((is_heading or "\n" in mark[0]) and _ITEM.match(text, start)):
         return None
+    numbers = list(NUMBER.finditer(text, start, stop))
     if parse_number(clause) is not None:
-        number = NUMBER.search(text, start, stop)
-        return number.span() if number and "\\" not in clause else (start, start + len(clause))
-    if math or (not _PROSE.search(clause) and not mark[0].startswith("#")):
-        result = re.fullmatch(
-            r"[^A-Za-z]*=\s*(.+)", re.sub(_OPERATOR, lambda sign: " " * len(sign[0]), clause)
-        )
-        return start + (clause.rindex("=") + 1 if result else 0), start + len(clause)
+        return numbers[0].span() if numbers else (start, stop)
+    leads = bool(numbers) and not text[start : numbers[0].start()].strip("\\$€£ ")
+    if leads and text.startswith((" (", "** ("), numbers[0].end()):
+        return numbers[0].span()
+    if math or not (is_heading or _PROSE.search(clause)):
+        return _result(text, start, stop)
     if not mark["stated"]:  # "Answer:" and "####" also open whole solutions.
         return None
-    lead = NUMBER.search(text, start, stop)
-    if lead and not text[start : lead.start()].strip("\\$€£ ") and not re.match(r"[^,(]*=", clause):
-        return lead.span()
-    if re.fullmatch(r"[A-Za-z]+", clause):
-        return start, start + len(clause)
-    return _best_number(text, list(NUMBER.finditer(text, start, stop)), question)
+    if leads and not re.match(r"(?:[^,]|,\d)*=", clause):
+        return numbers[0].span()
+    return (start, stop) if clause.isalpha() else _best_number(text, numbers, question)
 
 
 def _conclusion(text: str, question: str) -> Span | None:
-    """The likeliest number of the last sentence that has one."""
+    """The likeliest number of the last sentence that has one, or the formula that this number is part of."""
     labels = {label.start(label.lastindex or 0) for label in _LABEL.finditer(text)}
     numbers = [number for number in NUMBER.finditer(text) if number.start() not in labels]
     numbers = numbers or [word for word in NUMBER_WORDS.finditer(text) if word[0].lower() != "one"]
     if not numbers:
         return None
     last = numbers[-1].start()
-    start = max(
-        (
-            end.end()
-            for end in _SENTENCE_END.finditer(text, 0, last)
-            if end[0] and end.end() < last or end[0] == "\n"
-        ),
-        default=0,
-    )
-    for math in _MATH.finditer(text, start, last + _LONGEST_ANSWER):
+    ends = (end.end() for end in _SENTENCE_END.finditer(text, 0, last + 1))
+    start = max((end for end in ends if end <= last), default=0)
+    for math in _MATH.finditer(text, max(start, last - _LONGEST_ANSWER), last + _LONGEST_ANSWER):
         first, stop = math.span(math.lastindex or 0)
-        if first <= last < stop:
-            first = text.rfind("=", first, stop) + 1 or first
-            formula = text[first:stop]
-            if re.search(r"\\(?:sqrt|pi)|\^", formula) and parse_number(formula) is None:
-                return first, stop
+        first = text.rfind("=", first, stop) + 1 or first
+        formula = text[first:stop]
+        if first <= last < stop and re.search(r"\\(?:sqrt|pi)|\^", formula) and parse_number(formula) is None:
+            return first, stop
     return _best_number(text, [number for number in numbers if number.start() >= start], question)
 
 
@@ -154,28 +153,29 @@ def _best_number(text: str, numbers: list[re.Match[str]], question: str) -> Span
     phrases = {(value_of(number), _noun(number)) for number in given}
     values = {value for value, _ in phrases}
 
-    def before(number: re.Match[str]) -> str:
-        return text[max(0, number.start() - 20) : number.start()].rstrip("\\$€£ ")
-
     def merit(number: re.Match[str]) -> tuple[bool, ...]:
-        left, right = before(number), text[number.end() : number.end() + 12]
-        result = left.endswith("=")
+        left, right = _before(number), text[number.end() : number.end() + 12]
+        operand = re.search(rf"[\w)] ?{_OPERATOR}$", left) or re.match(rf" {_OPERATOR} ", right)
+        adjective = re.match(r"(?:st|nd|rd|th)\b|-[a-z]", right)
         return (
-            left.endswith("**"),
-            result
-            or not (
-                re.search(rf"{_OPERATOR}$", left) or re.match(rf" {_OPERATOR} |st|nd|rd|th|-[a-z]", right)
-            ),
-            result or (value_of(number), _noun(number)) not in phrases,
-            result or value_of(number) not in values,
-            not re.search(
-                r"\b(?:for|after|in|over|per|from|than|not|out of|all|\()(?: the| all)?$|\($", left, re.I
-            ),
+            left.endswith("**") and left.count("**") % 2 == 1,
+            _is_result(number) or not (operand or adjective),
+            _is_result(number) or (value_of(number), _noun(number)) not in phrases,
+            _is_result(number) or value_of(number) not in values,
+            not _ASIDE.search(left),
         )
 
-    results = [index for index, number in enumerate(numbers) if before(number).endswith(("=", ">>"))]
-    candidates = numbers[results[-1] :] if results else numbers
-    return max(reversed(candidates), key=merit).span() if candidates else None
+    first = max((index for index, number in enumerate(numbers) if _is_result(number)), default=0)
+    return max(reversed(numbers[first:]), key=merit).span() if numbers else None
+
+
+def _before(number: re.Match[str]) -> str:
+    return number.string[max(0, number.start() - 20) : number.start()].rstrip("\\$€£ ")
+
+
+def _is_result(number: re.Match[str]) -> bool:
+    # ">>" closes a calculator note in GSM8K's style.
+    return _before(number).endswith(("=", ">>", "equals"))
 
 
 def _noun(number: re.Match[str]) -> str:

@@ -13,7 +13,7 @@ _WORDS = {word: n for n, word in enumerate(f"{_SMALL} sixteen seventeen eighteen
     )
 }
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_THOUSANDS = r"(?:,\\!\s?|,|\{,\}|\\,|[\u00a0\u2009\u202f])"
+_THOUSANDS = r"(?:,\\!\s?|,|\{,\}|\\,|[\u00a0\u2009\u202f]|[ ](?=0))"
 _CURRENCY = r"(?:\\?\$|[€£¥₹])"
 _DIGITS = r"\d{1,100}"
 
@@ -33,10 +33,12 @@ NUMBER = re.compile(
     )
     (?:[ ](?P<scale>{"|".join(_SCALES)})\b)?
     """,
-    re.VERBOSE | re.IGNORECASE,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _WORD = "|".join([*_WORDS, *_SCALES])
-NUMBER_WORDS = re.compile(rf"\b(?:{'|'.join(_WORDS)})\b(?:(?:[ -]|(?<=d) and )(?:{_WORD})\b){{0,12}}", re.I)
+NUMBER_WORDS = re.compile(
+    rf"\b(?:{'|'.join(_WORDS)})\b(?:(?:[ -]|(?<=d) and )(?:{_WORD})\b){{0,12}}", re.I | re.ASCII
+)
 
 _TEXT = re.compile(r"\\(?:text(?:bf|rm|it)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 _LEAD = re.compile(rf"(?:[A-Za-z]\s*=\s*)?\+?(?:{_CURRENCY}|USD|EUR)?\s*")
