@@ -74,16 +74,16 @@ class Plan(Record):
     def __repr__(self) -> str:
         guess, protocol = self.guess, self.protocol
         lines = [
-            f"If the clean source recovers {guess.clean:.1%} and the control {guess.control:.1%}, the contrast D "
-            f"is {100 * self.separation:.3g} points from the margin. For {guess.power:.1%} power with the exact "
-            f"bounds, when {guess.qualification_rate:.1%} of problems qualify:"
+            f"If the clean source recovers {guess.clean:.1%} and the control {guess.control:.1%}, the "
+            f"contrast D is {100 * self.separation:z.1f} points from the margin. For {guess.power:.1%} power "
+            f"with the exact bounds, when {guess.qualification_rate:.1%} of problems qualify:"
         ]
         for need in self.needs:
             size = f"over {MAX_PROBLEMS:,} problems."
             if need.n is not None:
                 size = (
-                    f"audit {need.n:,} problems. That means scanning about {need.scan:,}, from a set of at least "
-                    f"{need.problem_set:,}."
+                    f"audit {need.n:,} problems. That means scanning about {need.scan:,}, from a set of "
+                    f"at least {need.problem_set:,}."
                 )
             planned = f"At n = {protocol.n_audit:,} the power is {need.power_as_planned:.0%}."
             lines.append(f"To show {need.claim} ({need.labels}): {size} {planned}")
@@ -91,8 +91,8 @@ class Plan(Record):
             lines.append("Theorem 1: no n can tell the side of the margin when D is on it.")
         else:
             lines.append(
-                f"Theorem 1, for telling the side of the margin with error {protocol.alpha_audit:g}: lower bound "
-                f"{self.theorem_lower:,.1f}, upper bound (Hoeffding) {self.theorem_upper:,.1f}."
+                f"Theorem 1, for telling the side of the margin with error {protocol.alpha_audit:g}: lower "
+                f"bound {self.theorem_lower:,.1f}, upper bound (Hoeffding) {self.theorem_upper:,.1f}."
             )
             if not self.theorem_applies:
                 lines[-1] += (
@@ -118,8 +118,8 @@ def plan(
     """Size an audit in which the clean source and a control recover at these rates.
 
     `correlation` is between a problem's clean and control outcomes. `draw_correlation` is the chance that a
-    problem's random draws are all one outcome and not independent ones; at 1 extra draws add nothing, which is
-    right for the zero and cross-layer controls and safe for the random one. `eta` is Theorem 1's.
+    problem's random draws are all one outcome and not independent ones; at 1 extra draws add nothing, which
+    is right for the zero and cross-layer controls and safe for the random one. `eta` is Theorem 1's.
 
     >>> round(plan(clean=0.45, control=0.23).theorem_upper)
     5756
@@ -180,7 +180,7 @@ def _differences(guess: Guess, draws: int) -> tuple[Float[np.ndarray, " value"],
     both = clean * control + guess.correlation * math.sqrt(clean * (1 - clean) * control * (1 - control))
     if not (stats.at_least(both, max(0, clean + control - 1)) and stats.at_least(min(clean, control), both)):
         raise InputError(
-            f"Rates of {clean:g} and {control:g} cannot have correlation {guess.correlation:g}. Use one nearer 0."
+            f"Rates of {clean:g} and {control:g} cannot have that correlation. Use one nearer 0."
         )
     chances = np.zeros(2 * draws + 1)
     for outcome, share, joint in ((1, clean, both), (0, 1 - clean, control - both)):

@@ -9,7 +9,7 @@ from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
 from hijack_audit.outcomes import CONTROLS
 from hijack_audit.protocol import METHODS, Method
-from hijack_audit.selection import Profile
+from hijack_audit.selection import Profile, Selection
 
 Style = Literal["markdown", "latex"]
 _NONE = "n/a"
@@ -29,12 +29,7 @@ def details(certificate: Certificate) -> list[Table]:
     exact, paper = (certificate.methods[method] for method in METHODS)
     methods = [f"{method} (decides)" if method == selection.method else method for method in METHODS]
     funnels = [[name.upper(), *map(str, astuple(funnel))] for name, funnel in certificate.funnels.items()]
-    sweeps = [
-        [str(each.k), f"{each.peak} ({max(each.rates):.0%})", _band(each.band, selection.layers)]
-        + [str(each.gap or _NONE), _count(each.no_answer)]
-        + [f"{_p(each.tests[method].p_corrected)} {each.tests[method].status}" for method in METHODS]
-        for each in selection.per_k
-    ]
+    sweeps = [_sweep_row(each, selection) for each in selection.per_k]
     sources = [
         [source, f"{each.recovered}/{each.runs}", str(each), _count(each.no_answer)]
         for source, each in certificate.recovery.items()
@@ -47,8 +42,8 @@ def details(certificate: Certificate) -> list[Table]:
     candidates = [
         Table("Cohorts", ["cohort", "scanned", "clean-correct", "no answer", "qualified"], funnels),
         Table(
-            f"SELECT on {selection.n} problems: p is corrected for {selection.n_tests} test(s)",
-            ["K", "peak", "band", "held-out gap", "no answer", *(f"p, {method}" for method in methods)],
+            f"SELECT on {selection.n} problems (each p is multiplied by {selection.n_tests})",
+            ["K", "peak", "band", "held-out gap", "p exact", "p paper", "localization", "no answer"],
             sweeps,
         ),
         Table(
@@ -63,7 +58,26 @@ def details(certificate: Certificate) -> list[Table]:
         ),
         Table("Other margins, in points (sensitivity only)", ["delta", *methods], margins),
     ]
-    return [table for table in candidates if table.rows]
+    return [_without_blanks(table) for table in candidates if table.rows]
+
+
+def _sweep_row(profile: Profile, selection: Selection) -> list[str]:
+    return [
+        str(profile.k),
+        f"{profile.peak} ({max(profile.rates):.0%})",
+        _band(profile.band, selection.layers),
+        str(profile.gap or _NONE),
+        *(_p(profile.tests[method].p_corrected) for method in METHODS),
+        profile.tests[selection.method].status,
+        _count(profile.no_answer),
+    ]
+
+
+def _without_blanks(table: Table) -> Table:
+    """Drop the columns in which no row has a value."""
+    columns = [column for column in zip(table.header, *table.rows, strict=True) if set(column[1:]) != {_NONE}]
+    header, *rows = zip(*columns, strict=True)
+    return Table(table.title, header, rows)
 
 
 def tables(certificates: Certificate | Mapping[str, Certificate], style: Style = "markdown") -> str:
@@ -136,7 +150,7 @@ def _band_row(certificate: Certificate) -> list[str]:
 def _label_row(certificate: Certificate) -> list[str]:
     selection = certificate.localization
     gap = next((each.gap for each in selection.per_k if each.k == selection.hook.k), None)
-    notes = [f"{selection.status} at {selection.hook}", f"held-out gap {gap or _NONE}"]
+    notes = [selection.status, f"held-out gap {gap or _NONE}", f"hook at {selection.hook}"]
     notes += ["temporal-diffuse"] * selection.temporal_diffuse + ["transferred"] * bool(
         certificate.transfer_of
     )

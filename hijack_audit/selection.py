@@ -128,10 +128,7 @@ def select(grid: RecoveryGrid, protocol: Protocol | None = None, extra_tests: in
         raise InputError(f"The number of extra tests cannot be negative, and it is {extra_tests}.")
     n_tests = len(grid.ks) + extra_tests
     per_k = tuple(profile(grid, k, protocol, n_tests) for k in grid.ks)
-    chosen = next(
-        (found for found in per_k if found.tests[protocol.method].status == "confirmatory"), per_k[0]
-    )
-    hook = protocol.hook or Hook(layer=chosen.peak, k=chosen.k)
+    hook = protocol.hook or freeze(per_k, protocol.method)
     swept = hook.layer in grid.layers and hook.k in grid.ks
     return Selection(
         method=protocol.method,
@@ -144,6 +141,12 @@ def select(grid: RecoveryGrid, protocol: Protocol | None = None, extra_tests: in
         recovers=not swept or bool(grid.at(hook.k)[:, grid.layers.index(hook.layer)].any()),
         status=status_at(per_k, hook.k, protocol.method),
     )
+
+
+def freeze(per_k: tuple[Profile, ...], method: Method) -> Hook:
+    """The peak of the smallest confirmatory K or, with none, of the smallest K."""
+    chosen = next((found for found in per_k if found.tests[method].status == "confirmatory"), per_k[0])
+    return Hook(layer=chosen.peak, k=chosen.k)
 
 
 def status_at(per_k: tuple[Profile, ...], k: int, method: Method) -> Status:

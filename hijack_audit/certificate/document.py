@@ -16,11 +16,13 @@ from hijack_audit.labels import Labels, Margin, Recovery, Verdict
 from hijack_audit.outcomes import AuditOutcomes, Cohort, Funnel, Outcome, RecoveryGrid, assemble
 from hijack_audit.protocol import Hook, Method, Protocol, Record
 from hijack_audit.selection import Interval, Selection
+from hijack_audit.settings import read_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT: Literal[1] = 1
+_MAX_BYTES = 2**30
 Voucher = Literal["author", "hijack-audit"]
 
 
@@ -92,7 +94,7 @@ class Certificate(Record):
     @classmethod
     def load(cls, path: str | Path) -> Certificate:
         """Read a JSON file. This checks its shape only: `verify` checks its numbers."""
-        document = _read_json(Path(path))
+        document = _read_json(Path(path).expanduser())
         version = document.get("format") if isinstance(document, dict) else None
         if not isinstance(version, int):
             raise InputError(
@@ -109,6 +111,11 @@ class Certificate(Record):
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5]]
             raise InputError(f"{path} is not a valid certificate. {'; '.join(faults)}.") from None
 
+    @classmethod
+    def json_schema(cls) -> dict[str, Any]:
+        """The JSON Schema of the file."""
+        return {"$schema": "https://json-schema.org/draft/2020-12/schema", **cls.model_json_schema()}
+
     def __repr__(self) -> str:
         lines = [f"Certificate at {self.hook}: {self.labels}"]
         lines += [f"  clean - {source}: {contrast} points" for source, contrast in self.contrasts.items()]
@@ -123,16 +130,11 @@ class Certificate(Record):
 
 
 def _read_json(path: Path) -> Any:
+    text = read_text(path, _MAX_BYTES)
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_once_each)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. Give the path of a certificate.json."
-        ) from None
+        return json.loads(text, object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid UTF-8 JSON: {error}. Give a certificate.json as written."
-        ) from None
+        raise InputError(f"{path} is not valid JSON: {error}. Give a certificate.json as written.") from None
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -46,8 +46,8 @@ def paired_bounds(differences: ArrayLike, alpha: float) -> tuple[float, float]:
         raise InputError(
             f"Paired bounds take up to {MAX_PROBLEMS:,} problems, not {values.size:,}. Audit fewer."
         )
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha must lie between 0 and 1, not at {alpha}.")
+    if not 1e-12 <= alpha <= 0.5:
+        raise InputError(f"A bound's error, alpha, must be from 1e-12 to 0.5, such as 0.05. It is {alpha}.")
     lower, negated_upper = (gaffke_lower(side[None], alpha).item() for side in (values, -values))
     return lower, -negated_upper
 
@@ -56,15 +56,17 @@ def gaffke_lower(samples: Float[np.ndarray, "sample problem"], alpha: float) -> 
     """For each sample x, the alpha-quantile of w_1 x_1 + ... + w_n x_n - w_0 under flat Dirichlet weights."""
     points = np.sort(np.pad(samples, ((0, 0), (1, 0)), constant_values=-1), axis=1).T
     guess = points.mean(axis=0)
-    step = min(NormalDist().inv_cdf(alpha), 0) * points.std(axis=0) / math.sqrt(len(points) + 1)
-    moving = points[-1] > -1 + 1e-12
+    step = NormalDist().inv_cdf(alpha) * points.std(axis=0) / math.sqrt(len(points) + 1)
+    moving = np.flatnonzero(points[-1] > -1 + 1e-12)
     # The distribution is log-concave, so Newton's method on the log of its CDF converges from any start.
-    while moving.any():
-        # A step goes at most halfway to -1, where the CDF is 0.
-        guess[moving] = np.maximum(guess + step, (guess - 1) / 2)[moving]
-        cdf, density = _dirichlet_mean(points[:, moving], guess[moving])
-        step[moving] = np.log(alpha / cdf) * cdf / density
-        moving &= np.abs(step) > 1e-12
+    while moving.size:
+        cdf, density = _dirichlet_mean(points[:, moving], (guess + step)[moving])
+        # A step into the far tail, where the CDF underflows, is taken again at half the length.
+        sound = cdf > 1e-200
+        step[moving[~sound]] /= 2
+        guess[moving[sound]] += step[moving[sound]]
+        step[moving[sound]] = np.log(alpha / cdf[sound]) * cdf[sound] / density[sound]
+        moving = moving[np.abs(step[moving]) > 1e-13]
     return guess
 
 
