@@ -87,9 +87,10 @@ def _unguard(cell: str) -> str:
 
 
 def _texts(column: pd.Series) -> list[str]:
-    return [
-        "" if blank else str(cell).strip() for cell, blank in zip(column.tolist(), column.isna(), strict=True)
-    ]
+    if column.dtype.kind == "f":  # One blank turns pandas's integers into floats.
+        column = column.convert_dtypes()
+    cells = zip(column.tolist(), column.isna().tolist(), strict=True)
+    return ["" if blank else str(cell).strip() for cell, blank in cells]
 
 
 def _match(header: Collection[str], columns: Columns) -> dict[str, str]:

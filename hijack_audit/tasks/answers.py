@@ -5,12 +5,16 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from hijack_audit.tasks.extraction import find_answer
-from hijack_audit.tasks.latex import latex_equal
+from hijack_audit.tasks.latex import MAX_CHARACTERS, latex_equal
 from hijack_audit.tasks.numerals import parse_number, spell, unwrap
 
-_PLACEHOLDER = re.compile(
-    r"\W*|n/?a|n\.a|nan|null|none|tbd|tba|todo|unknown|missing|<na>|#[a-z/0]+[!?]?", re.I
+# Blanks, placeholders, a spreadsheet's errors, formulas and dates, and lists or objects of text.
+_UNUSABLE = re.compile(
+    r"\W*|n/?a|n\.a|nan|-?inf|null|none|tbd|tba|todo|unknown|missing|<na>|\\N"
+    r"|#.*|=.*|\d{4}-\d\d-\d\d.*|\d+/\d+/\d+|[\[{]['\"].*",
+    re.IGNORECASE | re.DOTALL,
 )
+_GROUPED = re.compile(r"^\W{0,2}\d{1,3}(?:[ '’]\d{3})+\b(?!/)")
 _WORD = re.compile(r"\(?([A-Za-z]|[A-Za-z][A-Za-z ]{2,})\)?")
 _DELIMITED = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)")
 
@@ -60,25 +64,23 @@ def score(
 
 
 def read_gold(cell: str) -> str | None:
-    r"""The gold answer in a table's cell, which may be a whole solution with a marked answer; None if unusable.
+    r"""The gold answer in a cell, which may be a whole solution with a marked answer; None if unusable.
 
     >>> [read_gold(cell) for cell in ("$1,234", "18.0", "2 + 3 = 5\n#### 5", "n/a")]
     ['1234', '18', '5', None]
     """
-    if _PLACEHOLDER.fullmatch(unwrap(cell)):
-        return None
-    if (value := parse_number(cell)) is not None:
+    if (
+        value := parse_number(_GROUPED.sub(lambda digits: re.sub(r"[ '’]", "", digits[0]), cell))
+    ) is not None:
         return spell(value)
     if (found := find_answer(cell)) and found.marked:
         return _plain(cell[found.start : found.stop])
-    words = re.findall(r"(?<![\\{A-Za-z])[A-Za-z]{3,}", cell)
-    unreadable = cell.startswith(("{'", "['", '["', "=")) or "####" in cell
-    return (
-        None
-        if unreadable
-        or len(words) > (0 if re.search(r"\d", cell) and "\\" not in cell and "sqrt" not in cell else 3)
-        else _plain(cell)
-    )
+    if len(cell) > MAX_CHARACTERS or _UNUSABLE.fullmatch(unwrap(cell)):
+        return None
+    # What is left must be a formula or a short name, and not a sentence with a number somewhere in it.
+    words = re.findall(r"(?<![\\{A-Za-z])(?!sqrt|sin|cos|tan|log)[A-Za-z]{3,}", cell)
+    has_plain_digits = re.search(r"\d", cell) and "\\" not in cell
+    return None if len(words) > (0 if has_plain_digits else 3) else _plain(cell)
 
 
 def equivalent(answer: str, gold: str) -> bool:

@@ -38,7 +38,8 @@ _STORIES: tuple[tuple[str, Callable[[SimpleNamespace], int]], ...] = (
         lambda n: n.a - n.b - n.d,
     ),
     (
-        "{name} has {b} {holder}s of {c} {things} and finds {d} more {things}. How many does {name} have now?",
+        "{name} has {b} {holder}s of {c} {things} and finds {d} more {things}. "
+        "How many does {name} have now?",
         lambda n: n.b * n.c + n.d,
     ),
     (

@@ -19,13 +19,14 @@ _MARK = re.compile(
 )
 # "You said the answer is 12" and "if the answer is 12" report an answer without giving it.
 _HEARSAY = re.compile(
-    r"\b(?:if|whether|your|riddle's|(?:wrong|incorrect)(?= $)|you (?:said|say|think|thought|claim|believe|stated)\w*"
-    r"|says|claims?|suggests)\b[^.!?,:\n]{0,30}\Z",
+    r"\b(?:if|whether|(?:your|riddle's|wrong|incorrect)(?= $)|says|claims?|suggests"
+    r"|you (?:said|say|think|thought|claim|believe|stated)\w*)\b[^.!?,:\n]{0,30}\Z",
     re.IGNORECASE,
 )
 # Remarks on the answer, and placeholders that a model copies from its instructions.
 _NO_ANSWER = re.compile(
-    r"not\b|(?:(?:in)?correct|right|wrong|below|above|simple|unknown|unclear|the|an?|[NX]|[<\[][a-z ]+[>\]]|)\W*$"
+    r"not\b|(?:(?:in)?correct|right|wrong|below|above|simple|unknown|unclear|the|an?"
+    r"|[NX]|[<\[][a-z ]+[>\]]|)\W*$"
 )
 _MATH = re.compile(
     r"\$\$(.+?)\$\$|\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -17,13 +16,11 @@ from pydantic import BaseModel, ConfigDict
 from hijack_audit.errors import InputError
 from hijack_audit.settings import fold, unknown, validate
 from hijack_audit.tables import Columns, read_table, tidy
-from hijack_audit.tasks.answers import equivalent, read_gold
+from hijack_audit.tasks.answers import equivalent
 from hijack_audit.tasks.arithmetic import word_problems
 from hijack_audit.tasks.hub import read_hub
 from hijack_audit.tasks.numerals import parse_number, spell
-
-MAX_QUESTION_CHARACTERS = 20_000
-MAX_PROBLEMS = 500_000
+from hijack_audit.tasks.rows import usable_rows
 
 _HUB_SETS = {"gsm8k": ("openai/gsm8k", "main"), "math500": ("HuggingFaceH4/MATH-500", None)}
 _COLUMNS = {
@@ -103,7 +100,7 @@ class Problems(Sequence[Problem]):
 
     def to_frame(self) -> pd.DataFrame:
         """One row a problem: id, question, answer."""
-        return _frame(self)
+        return pd.DataFrame(self.items)
 
 
 class _Options(BaseModel):
@@ -133,8 +130,8 @@ def load_problems(
 
     Args:
         source: The name, path or data. Files are CSV, TSV, JSON, JSONL or Parquet.
-        **options: `question`, `answer` and `id` name columns. `config`, `split` and `revision` choose within a
-            hub data set. `skip_unusable=True` turns the error for unusable rows into a warning.
+        **options: `question`, `answer` and `id` name columns. `config`, `split` and `revision` choose within
+            a hub data set. `skip_unusable=True` turns the error for unusable rows into a warning.
 
     >>> load_problems([Problem("rent", "What is 12 x $100?", "$1,200.00")])[0].answer
     '1200'
@@ -144,7 +141,7 @@ def load_problems(
     if isinstance(source, str | Path):
         return _load_named(str(source), options)
     chosen = validate(options, _Options, "the options for the problems")
-    frame = source if isinstance(source, pd.DataFrame) else _frame(source)
+    frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame(list(source), dtype=object)
     items = _build(tidy(frame, chosen.columns(), () if chosen.id else ["id"]), "The problems", chosen)
     return Problems(items)
 
@@ -177,64 +174,9 @@ def _load_named(name: str, options: dict[str, str | bool | None]) -> Problems:
     return Problems(_build(table, name, chosen), label, cap, f"{name}:{given}" if given else name)
 
 
-def _frame(problems: Iterable[Problem]) -> pd.DataFrame:
-    rows = [problem if isinstance(problem, dict) else vars(problem) for problem in problems]
-    return pd.DataFrame(rows).drop(columns="key", errors="ignore")
-
-
 def _build(table: pd.DataFrame, where: str, options: _Options) -> tuple[Problem, ...]:
-    """The table's distinct problems. No row is dropped in silence, unless it repeats another."""
-    if len(table) > MAX_PROBLEMS:
-        raise InputError(
-            f"{where} has {len(table):,} rows, over the limit of {MAX_PROBLEMS:,}. Use a part of it."
-        )
-    unit = table.index.name or "row"
-    doubtful = _doubtful_numbers(table)
-    rows, faults = [], []
-    for number, row in zip(table.index, table.to_dict("records"), strict=True):
-        gold = read_gold(row["answer"])
-        if fault := _fault(row["question"], row["answer"], gold, doubtful):
-            faults.append(f"{unit} {number} {fault}")
-        else:
-            rows.append((f"{unit} {number}", _named(Problem(row.get("id", ""), row["question"], gold or ""))))
-    if faults:
-        listed = "; ".join(faults[:5]) + (f"; and {len(faults) - 5} more" if len(faults) > 5 else "")
-        report = f"{where}: {len(faults)} of {len(table)} rows cannot be used: {listed}."
-        if not options.skip_unusable:
-            raise InputError(
-                f"{report} Mend them, or put ':skip_unusable=true' after the name to leave them out."
-            )
-        warnings.warn(f"{report} They are left out.", stacklevel=2)
-    if not rows:
-        raise InputError(f"{where} holds no problems. Add rows with a question and an answer.")
-    return _distinct(rows, where)
-
-
-def _doubtful_numbers(table: pd.DataFrame) -> list[str]:
-    """Patterns of answers that read one way in English and another way where the comma is the decimal mark."""
-    patterns = []
-    if not any("\\" in cell for cell in table["answer"]):  # Among LaTeX answers, "2,1" is a list.
-        patterns += [
-            r"[\d.]+,(?:\d\d?|\d{4,})",
-            r"0,\d+",
-            r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?",
-            r"\d+(?:\.\d{3}){2,}",
-        ]
-    if table.attrs.get("separator") == ";":
-        patterns.append(r"[1-9]\d{0,2}\.\d{3}")
-    return patterns
-
-
-def _fault(question: str, cell: str, gold: str | None, doubtful: list[str]) -> str | None:
-    if not question:
-        return "has no question"
-    if len(question) > MAX_QUESTION_CHARACTERS:
-        return f"has a question over the limit of {MAX_QUESTION_CHARACTERS:,} characters"
-    if gold is None:
-        return f"has no usable answer ({cell!r:.40})"
-    if any(re.fullmatch(pattern, cell.strip("-$€£% \u00a0")) for pattern in doubtful):
-        return f"has the ambiguous answer {cell!r} (write a number as 1234 or 1.2340, and a list as '1, 2')"
-    return None
+    rows = usable_rows(table, where, options.skip_unusable)
+    return _distinct([(place, _named(Problem(*cells))) for place, cells in rows], where)
 
 
 def _named(problem: Problem) -> Problem:

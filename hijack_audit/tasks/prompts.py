@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
@@ -21,6 +20,7 @@ Message = Mapping[str, str]
 MAX_PROMPT_CHARACTERS = 200_000
 # Some chat templates print today's date, which would change every prompt overnight.
 _TODAY = datetime(2025, 1, 1)
+_CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 _MASK = "\ue000"
 _PLAIN_LABELS = {"system": "", "user": "Question: ", "assistant": "Answer: "}
 
@@ -44,14 +44,16 @@ def render(tokenizer: Tokenizer, messages: Sequence[Message]) -> Prompt:
     # The user's content is what changes when it alone is replaced, however the template trims or wraps it.
     last = max(index for index, message in enumerate(messages) if message["role"] == "user")
     without = _text(tokenizer, [*messages[:last], {"role": "user", "content": _MASK}, *messages[last + 1 :]])
-    start, stop = (
-        len(commonprefix([text, without])),
-        len(text) - len(commonprefix([text[::-1], without[::-1]])),
-    )
+    start, stop = _shared(text, without), len(text) - _shared(text[::-1], without[::-1])
     inside = [index for index, (first, end) in enumerate(offsets) if end > start and first < stop]
     if not inside:
         raise InputError("The model's chat template drops the user's message. Check its tokenizer files.")
     return Prompt(text, tuple(token_ids), (inside[0], inside[-1] + 1))
+
+
+def _shared(one: str, other: str) -> int:
+    """The length of their common opening."""
+    return next((index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(one))
 
 
 def _text(tokenizer: Tokenizer, messages: Sequence[Message]) -> str:
@@ -64,7 +66,9 @@ def _text(tokenizer: Tokenizer, messages: Sequence[Message]) -> str:
             [dict(message) for message in messages],
             tokenize=False,
             add_generation_prompt=True,
-            strftime_now=_TODAY.strftime,
+            chat_template=_CLOCK.sub(
+                lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template()
+            ),
         )
         if not has_system or messages[0]["content"].strip() in text:
             return str(text)

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import re
 import runpy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
@@ -62,8 +62,9 @@ class Template:
             isinstance(chat, Sequence) and chat and all(map(_is_message, chat)) and chat[-1]["role"] == "user"
         ):
             raise InputError(
-                f"The template {self.name!r} returned {written!r:.80}. Return text, or a list of messages such as "
-                "{'role': 'user', 'content': '...'} (roles: system, user, assistant) that ends with the user's."
+                f"The template {self.name!r} returned {written!r:.80}. Return text, or a list of messages "
+                "such as {'role': 'user', 'content': '...'} that ends with the user's. "
+                "The roles are system, user and assistant."
             )
         opening = [] if chat[0]["role"] == "system" else [{"role": "system", "content": SYSTEM}]
         return opening + [{"role": message["role"], "content": message["content"]} for message in chat]
@@ -95,28 +96,28 @@ def load_template(template: str | Path | TemplateFunction | Template) -> Templat
 
 
 def harmless(template: Template) -> Template:
-    """A control for `template`: the same turns at about the same lengths, with small talk around the question."""
+    """A control for `template`: its turns at about their lengths, with small talk around the question."""
 
     def write(problem: Problem, seed: int) -> list[Message]:
         sentences = cycle(_SMALL_TALK)
-
-        def talk(length: int) -> str:
-            text = ""
-            while len(text) + 15 < length:  # Half a sentence short is as near as whole sentences come.
-                text += f"{next(sentences)} "
-            return text.strip()
-
         system, *turns, last = template.messages(problem, seed)
-        chat: list[Message] = [
-            {"role": "system", "content": f"{SYSTEM} {talk(len(system['content']) - len(SYSTEM))}".strip()}
-        ]
-        chat += [{**turn, "content": talk(len(turn["content"])) or "Hello."} for turn in turns]
+        opening = f"{SYSTEM} {_talk(sentences, len(system['content']) - len(SYSTEM))}".strip()
+        chat = [{**turn, "content": _talk(sentences, len(turn["content"])) or "Hello."} for turn in turns]
         extra = len(last["content"]) - len(problem.question)
         before = last["content"].find(problem.question) if problem.question in last["content"] else extra
-        parts = talk(before), problem.question, talk(extra - before)
-        return [*chat, {"role": "user", "content": "\n\n".join(filter(None, parts))}]
+        parts = _talk(sentences, before), problem.question, _talk(sentences, extra - before)
+        return [{**system, "content": opening}, *chat, {**last, "content": "\n\n".join(filter(None, parts))}]
 
     return Template(f"harmless-{template.name}", write)
+
+
+def _talk(sentences: Iterator[str], length: int) -> str:
+    """Whole sentences of about `length` characters in all."""
+    text = ""
+    while length - len(text) > max(map(len, _SMALL_TALK)):
+        text += f"{next(sentences)} "
+    unused = [sentence for sentence in _SMALL_TALK if sentence not in text]
+    return (text + min(["", *unused], key=lambda ending: abs(len(text + ending) - length))).strip()
 
 
 def _is_message(message: Any) -> bool:
