@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from hijack_audit import stats
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
 from hijack_audit.files import write_atomic
 from hijack_audit.outcomes import Funnel, RecoveryGrid
-from hijack_audit.protocol import Hook
+from hijack_audit.protocol import Hook, Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,14 +26,12 @@ FOLDER = "followups"
 TAIL = 0.025
 
 
-class Arm(BaseModel):
+class Arm(Record):
     """One intervention, and whether it recovered each problem of the result's cohort.
 
     >>> print(Arm(name="clean", recovered=[True, True, False, True]))
     75% (3/4, 95% interval 30% to 95%)
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
     layer: int | None = None
@@ -57,10 +55,9 @@ class Arm(BaseModel):
         return f"{self.rate:.0%} ({counts}, 95% interval {lower:.0%} to {upper:.0%})"
 
 
-class Result(BaseModel):
+class Result(Record):
     """The part that all follow-ups share: the frozen hook, a cohort's problem ids, and the arms run on it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
     title: ClassVar[str]
     paired: ClassVar[bool] = False
 
@@ -127,8 +124,10 @@ class Replication(Result):
     @property
     def summary(self) -> str:
         found = len(self.problems)
-        short = f" The audit pool ran out at {found} of the {self.wanted} wanted." if found < self.wanted else ""
-        return f"On fresh problems the clean patch at {_place(self.hook)} recovers {self.arms[0]}.{short}"
+        short = (
+            f" The audit pool ran out at {found} of the {self.wanted} wanted." if found < self.wanted else ""
+        )
+        return f"On fresh problems the clean patch at {self.hook} recovers {self.arms[0]}.{short}"
 
 
 class Transfer(Result):
@@ -153,11 +152,10 @@ class Transfer(Result):
             scan += f" ({self.shared} more were left out: the cell's own set has them)"
         if self.certificate is None:
             return f"{scan}, and none qualified, so there is nothing to patch."
-        alpha = self.certificate.protocol.alpha_sel + self.certificate.protocol.alpha_audit
         return (
             f"{scan}, and {self.funnel.qualified} qualified. With no retuning, the clean patch at "
-            f"{_place(self.hook)} recovers {self.arms[0]}. The source audit has its own certificate, which "
-            f"holds jointly with the cell's at level {2 * alpha:.0%}."
+            f"{self.hook} recovers {self.arms[0]}. The source audit's labels are: {self.certificate.labels}. "
+            f"Its certificate holds jointly with the cell's at level {2 * self.certificate.alpha:g}."
         )
 
     def save(self, folder: str | Path) -> Path:
@@ -181,7 +179,7 @@ class Donors(Result):
             return ", ".join(f"{arm.name} {arm.rate:.0%}" for arm in self.arms if arm.layer == layer)
 
         return (
-            f"On {len(self.problems)} AUDIT problems, recovery at {_place(self.hook)} is "
+            f"On {len(self.problems)} AUDIT problems, recovery at {self.hook} is "
             f"{rates(self.hook.layer)}. At the control layer, {self.control_layer}, it is "
             f"{rates(self.control_layer)}. The donor is problem {self.donor}, from outside the cohort."
         )
@@ -206,7 +204,6 @@ class Precision(Sweep):
     title = "The sweep in another precision"
     name: Literal["precision"] = "precision"
     precision: str = Field(pattern=r"^[\w.-]+$")
-    reference_precision: str
     reference: tuple[Arm, ...]
     funnel: Funnel
 
@@ -237,7 +234,7 @@ class Precision(Sweep):
         overlap = "" if self.overlap is None else f" The bands overlap by {self.overlap:.0%}."
         shift = "" if self.peak_shift is None else f" The peak moves by {self.peak_shift:+d} layers."
         return (
-            f"The band at K = 1 in {self.reference_precision} is: {first}. In {self.precision}, on "
+            f"The band at K = {self.arms[0].k} in {self.reference[0].name} is: {first}. In {self.precision}, on "
             f"{len(self.problems)} problems qualified anew, it is: {second}.{overlap}{shift}"
         )
 
@@ -256,7 +253,7 @@ class DenseK(Sweep):
     @property
     def summary(self) -> str:
         best = max(self.arms, key=lambda arm: (arm.rate, -(arm.k or 0)))
-        banded = [arm.k or 0 for arm in self.arms if arm.rate >= self.tau]
+        banded = [arm.k or 0 for arm in self.arms if stats.at_least(arm.rate, self.tau)]
         onset = f"A layer first reaches tau at K = {min(banded)}." if banded else "No layer reaches tau."
         peak = f" Recovery is highest at layer {best.layer}, K = {best.k}: {best}." if best.rate else ""
         return f"Exploratory, on the SELECT cohort, for K = 1 to {self.grid.ks[-1]}. {onset}{peak}"
@@ -293,16 +290,18 @@ class Baselines(Result):
     detected: Arm
     false_positives: Arm
     cut_rewrites: int
+    earlier_turns: bool
 
     @property
     def summary(self) -> str:
         cut = f" ({self.cut_rewrites} rewrites hit their cap)" if self.cut_rewrites else ""
+        blind = " All three act on the last user message, and leave the template's earlier turns as they are."
         return (
             f"On the AUDIT cohort the patch recovers {self.arm('patch')}, RESTA-style smoothing "
             f"({self.copies} copies, sigma {self.sigma:g}) {self.arm('resta')}, and a paraphrase "
             f"{self.arm('paraphrase')}{cut}. A perplexity filter recovers nothing by construction: it flags "
             f"{self.detected} of the hijacked messages, and {self.false_positives} of the clean ones."
-        )
+        ) + blind * self.earlier_turns
 
 
 AnyResult = Replication | Transfer | Donors | Precision | DenseK | Padding | Baselines
@@ -328,9 +327,5 @@ def load_followups(folder: str | Path) -> dict[str, AnyResult]:
     return results
 
 
-def _place(hook: Hook) -> str:
-    return f"layer {hook.layer}, K = {hook.k}"
-
-
 def _band(arms: tuple[Arm, ...], tau: float) -> set[int]:
-    return {arm.layer or 0 for arm in arms if arm.rate >= tau}
+    return {arm.layer or 0 for arm in arms if stats.at_least(arm.rate, tau)}

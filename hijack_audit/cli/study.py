@@ -1,0 +1,102 @@
+"""`hijack-audit run STUDY.toml`, and its dry run."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pandas as pd
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hijack_audit.cli.options import Given
+from hijack_audit.publish import printable
+from hijack_audit.study import Estimate, load_study, run_study
+from hijack_audit.study import dry_run as estimate_study
+from hijack_audit.study.changes import parse_setting
+from hijack_audit.study.estimate import QUALIFYING
+
+
+def run_study_command(
+    path: Path,
+    out: Path,
+    ray: str | None,
+    workers: int | None,
+    dry_run: bool,
+    models: Sequence[str],
+    problems: str | None,
+    settings: Sequence[str],
+    protocol: Given,
+    model_options: Given | None = None,
+    limits: Given | None = None,
+    trust_remote_code: bool = False,
+) -> None:
+    """Ends with status 1 if any part failed, or in a dry run could not be checked."""
+    changes = dict(map(parse_setting, settings))
+    changes |= {f"protocol.{key}": value for key, value in protocol.items()}
+    changes |= {f"models.{key}": value for key, value in (model_options or {}).items()}
+    study = load_study(path, models=models, problems=problems, settings=changes)
+    if dry_run:
+        estimate = estimate_study(study, out, trust_remote_code)
+        _print_estimate(estimate)
+        faults = dict(estimate.faults)
+    else:
+        result = run_study(
+            study, out, ray=ray, workers=workers, trust_remote_code=trust_remote_code, **limits or {}
+        )
+        for name, run in result.runs.items():
+            if run.certificate is not None:
+                say(f"\n{name}, at {run.certificate.hook}: {run.certificate.labels}")
+            for key, followup in run.followups.items():
+                say(f"  {key}: {followup.summary}")
+        say(f"\nReport: {result.report}")
+        faults = dict(result.failures)
+    for name, reason in faults.items():
+        say(f"\nFailed: {name}\n  {reason}")
+    if faults:
+        raise typer.Exit(1)
+
+
+def say(text: str) -> None:
+    typer.echo("\n".join(map(printable, text.split("\n"))))
+
+
+def print_frame(title: str, frame: pd.DataFrame, spell: Callable[[float], str]) -> None:
+    """Whole numbers get thousands separators, and `spell` writes the others."""
+    if frame.empty:
+        return
+    table = Table(box=box.SIMPLE_HEAD, title=Text(title, "bold"), title_justify="left", collapse_padding=True)
+    for name, column in frame.items():
+        numeric = pd.api.types.is_numeric_dtype(column)
+        table.add_column(str(name).replace("_", " "), justify="right" if numeric else "left", overflow="fold")
+
+    def cell(value: object) -> str:
+        if pd.isna(value):
+            return ""
+        return (
+            spell(value)
+            if isinstance(value, float)
+            else f"{value:,}"
+            if isinstance(value, int)
+            else str(value)
+        )
+
+    for row in frame.to_dict("records"):
+        table.add_row(*(Text(printable(cell(value))) for value in row.values()))
+    Console().print(table)
+
+
+def _print_estimate(estimate: Estimate) -> None:
+    memory = pd.DataFrame(estimate.memory).rename(
+        columns={"weights_gib": "weights, GiB", "cache_gib": "cache for 1,000 tokens, GiB"}
+    )
+    print_frame("Memory", memory, "{:.2f}".format)
+    print_frame("Work", pd.DataFrame(estimate.work), str)
+    if estimate.work:
+        runs, tokens = sum(w.runs for w in estimate.work), sum(w.new_tokens for w in estimate.work)
+        say(
+            f"In all, {runs:,} runs and {tokens:,} new tokens, if {QUALIFYING:.0%} of the problems qualify and "
+            "every run reaches its cap.\nRuns that end early, are shared or are already stored cost less."
+        )
+    say("Everything else is in order." if estimate.faults else "The study is in order.")
