@@ -27,7 +27,9 @@ class Patch:
 
     def step_digests(self) -> list[bytes]:
         """For each step, a hash of all that has been written up to it."""
-        state = xxhash.xxh3_128(repr((self.hook, None if self.heads is None else sorted(self.heads))).encode())
+        state = xxhash.xxh3_128(
+            repr((self.hook, None if self.heads is None else sorted(self.heads))).encode()
+        )
         digests = []
         for step in self.values.detach().cpu().double().contiguous().numpy():
             state.update(step.tobytes())
@@ -97,4 +99,6 @@ class Generation:
     tokens: list[int]
     text: str
     finished: bool
-    activations: Mapping[str, Float[Tensor, "step *width"]] = field(default_factory=dict, compare=False, repr=False)
+    activations: Mapping[str, Float[Tensor, "step *width"]] = field(
+        default_factory=dict, compare=False, repr=False
+    )

@@ -1,0 +1,127 @@
+"""The attention kernel for the CPU, in numba.
+
+One thread computes a row's head from start to end, in float32 and in a fixed order, so no other row can change it.
+"""
+
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from hijack_audit.engine.fast.simd import WIDTH, fma, fold, load, prefetch, splat, store
+
+# OpenMP first: torch's threads then do the work, and no second pool competes with them.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+
+
+def attend_cpu(
+    query: Float[Tensor, "row kv_head group d_head"],
+    store: Float[Tensor, "kv_head slot 2 d_head"],
+    table: Int[Tensor, "seat pos"],
+    seats: Int[Tensor, " row"],
+    lengths: Int[Tensor, " row"],
+    scale: float,
+) -> Float[Tensor, "row kv_head group d_head"]:
+    scaled = (query.float() * scale).contiguous()
+    out = torch.empty_like(scaled)
+    pairs = store.view(torch.int16) if store.dtype == torch.bfloat16 else store
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    arrays = (tensor.numpy() for tensor in (scaled, pairs, table, seats, lengths, out))
+    _kernel(query.shape[-1])(*arrays, threads)
+    torch.set_num_threads(threads) if torch.get_num_threads() != threads else None
+    return out
+
+
+@numba.njit(inline="always")
+def _exp(x: Any) -> Any:
+    """exp(x) for x <= 0, to float32 precision, in a form that vectorises as libm's does not."""
+    x = max(x, np.float32(-87))
+    power = np.rint(x * np.float32(1.442695041))
+    rest = x - power * np.float32(0.693359375) + power * np.float32(2.12194440e-4)  # log 2, in two parts
+    series = np.float32(1 / 5040)
+    for factorial in (720, 120, 24, 6, 2, 1, 1):
+        series = series * rest + np.float32(1 / factorial)
+    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
+
+
+@numba.njit(fastmath={"contract", "nnan", "nsz"}, cache=True, error_model="numpy")
+def _exponentiate(scores: Float[np.ndarray, " pos"], peak: float) -> None:
+    for at in range(len(scores)):
+        scores[at] = _exp(scores[at] - peak)
+
+
+@numba.njit(fastmath=True, cache=True)
+def _largest(scores: Float[np.ndarray, " pos"]) -> Any:
+    # As integers, with negative floats flipped into order: LLVM vectorises that maximum.
+    top = np.int32(-(2**31))
+    for bits in scores.view(np.int32):
+        top = max(top, np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
+    return np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)).view(np.float32)
+
+
+@numba.njit(fastmath={"reassoc", "nsz"}, cache=True)
+def _total(weights: Float[np.ndarray, " pos"]) -> Any:
+    total = np.float32(0)
+    for at in range(len(weights)):
+        total += weights[at]
+    return total
+
+
+@cache
+def _kernel(d_head: int) -> Any:
+    """Compiled for one head size, so that the loops over it unroll."""
+
+    @numba.njit(parallel=True, cache=True, error_model="numpy")
+    def kernel(query: Any, pairs: Any, table: Any, seats: Any, lengths: Any, out: Any, threads: int) -> None:
+        rows, kv_heads, group, _ = query.shape
+        line = 64 // pairs.itemsize
+        for thread in numba.prange(threads):
+            scores = np.empty(table.shape[1] + WIDTH, np.float32)
+            keys = np.empty(table.shape[1] + 2 * WIDTH, np.int64)
+            partial = np.empty(WIDTH * WIDTH, np.float32)
+            # Head by head, so that a prompt's keys stay in the core's cache for all the rows that share them.
+            for item in range(thread, kv_heads * rows, threads):
+                head, row = item // rows, item % rows
+                length, listed = lengths[row], table[seats[row]]
+                padded = (length + WIDTH - 1) // WIDTH * WIDTH
+                for at in range(length):
+                    keys[at] = (head * pairs.shape[1] + listed[at]) * 2 * d_head
+                keys[length : padded + WIDTH] = keys[length - 1]
+
+                for member in range(group):
+                    own = ((row * kv_heads + head) * group + member) * d_head
+                    for start in range(0, padded, WIDTH):
+                        for at in range(WIDTH):
+                            if member == 0:
+                                for dim in range(0, 2 * d_head, line):
+                                    prefetch(pairs, keys[start + at + 8] + dim)
+                            key, dot = keys[start + at], splat(0)
+                            for dim in range(0, d_head, WIDTH):
+                                dot = fma(load(query, own + dim), load(pairs, key + dim), dot)
+                            store(partial, at * WIDTH, dot)
+                        for count in (8, 4, 2, 1):  # 16 vectors of partial sums become one vector of scores
+                            for at in range(count):
+                                both = load(partial, 2 * at * WIDTH), load(partial, (2 * at + 1) * WIDTH)
+                                store(partial, at * WIDTH, fold(both[0], both[1]))
+                        store(scores, start, load(partial, 0))
+
+                    _exponentiate(scores[:padded], _largest(scores[:padded]))
+                    scores[length:padded] = 0
+                    share = splat(1 / _total(scores[:padded]))
+                    for dim in range(0, d_head, WIDTH):
+                        a = b = c = d = splat(0)
+                        offset = d_head + dim
+                        for at in range(0, length, 4):
+                            a = fma(splat(scores[at]), load(pairs, keys[at] + offset), a)
+                            b = fma(splat(scores[at + 1]), load(pairs, keys[at + 1] + offset), b)
+                            c = fma(splat(scores[at + 2]), load(pairs, keys[at + 2] + offset), c)
+                            d = fma(splat(scores[at + 3]), load(pairs, keys[at + 3] + offset), d)
+                        mixed = fma(a, share, fma(b, share, fma(c, share, fma(d, share, splat(0)))))
+                        store(out, own + dim, mixed)
+
+    return kernel

@@ -1,0 +1,98 @@
+"""A vector of 16 floats for numba, which has no such type and leaves short loops half vectorised.
+
+LLVM maps it to whatever the CPU has: one AVX-512 register, two of AVX2 or four of NEON. Each operation has one
+fixed order of rounding. Arrays are addressed by flat offset, and hold float32, or bfloat16 viewed as int16.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+WIDTH = 16
+_I32 = ir.IntType(32)
+_FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_I32, WIDTH)
+
+
+class _Vector(types.Type):
+    pass
+
+
+vector = _Vector("float32x16")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic
+def load(_typing: Any, array: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if array.dtype == types.float32:
+            return builder.load(_address(context, builder, signature, args, _FLOATS), align=4)
+        halves = _address(context, builder, signature, args, ir.VectorType(ir.IntType(16), WIDTH))
+        widened = builder.zext(builder.load(halves, align=2), _INTS)
+        return builder.bitcast(builder.shl(widened, _INTS([16] * WIDTH)), _FLOATS)
+
+    return vector(array, types.intp), build
+
+
+@intrinsic
+def store(_typing: Any, array: Any, offset: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, _FLOATS), align=4)
+
+    return types.void(array, types.intp, vector), build
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+
+    return types.void(array, types.intp), build
+
+
+@intrinsic
+def splat(_typing: Any, value: Any) -> Any:
+    def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        first = builder.insert_element(_FLOATS(ir.Undefined), args[0], _I32(0))
+        return builder.shuffle_vector(first, first, _INTS([0] * WIDTH))
+
+    return vector(types.float32), build
+
+
+@intrinsic
+def fma(_typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c"""
+
+    def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, *args)
+
+    return vector(vector, vector, vector), build
+
+
+@intrinsic
+def fold(_typing: Any, a: Any, b: Any) -> Any:
+    """The sums of neighbouring lanes: eight from `a`, then eight from `b`."""
+
+    def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        even, odd = (builder.shuffle_vector(*args, _INTS(list(range(i, 2 * WIDTH, 2)))) for i in (0, 1))
+        return builder.fadd(even, odd)
+
+    return vector(vector, vector), build
