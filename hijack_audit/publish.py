@@ -92,6 +92,11 @@ def tables(certificates: Certificate | Mapping[str, Certificate], style: Style =
         raise InputError(f"Unknown table style {style!r}. Choose markdown or latex.")
     if isinstance(certificates, Certificate):
         certificates = {cell_name(certificates) or "cell": certificates}
+    return "\n".join(map(_markdown if style == "markdown" else _latex, comparison(certificates)))
+
+
+def comparison(certificates: Mapping[str, Certificate]) -> list[Table]:
+    """The four tables that `tables` renders."""
     level = min(1, sum(certificate.alpha for certificate in certificates.values()))
     nominal = any(certificate.protocol.method == "paper" for certificate in certificates.values())
     shapes = (
@@ -117,11 +122,12 @@ def tables(certificates: Certificate | Mapping[str, Certificate], style: Style =
             _contrast_row,
         ),
     )
-    render = _markdown if style == "markdown" else _latex
-    return "\n".join(
-        render(Table(title, ["cell", *header.split("|")], [[n, *row(c)] for n, c in certificates.items()]))
+    return [
+        Table(
+            title, ["cell", *header.split("|")], [[name, *row(each)] for name, each in certificates.items()]
+        )
         for title, header, row in shapes
-    )
+    ]
 
 
 def cell_name(certificate: Certificate) -> str:

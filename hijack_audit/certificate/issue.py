@@ -105,14 +105,14 @@ def certify_transfer(
     changes = {"max_new_tokens": max_new_tokens or parent.protocol.max_new_tokens}
     if audit:
         changes["n_audit"] = len(audit.problems)
-    funnels = {cohort: own for cohort, own in parent.funnels.items() if cohort == "select"}
+    funnels: dict[Cohort, Funnel | None] = {"select": parent.funnels.get("select"), "audit": funnel}
     return certify(
         parent.grid,
         audit,
         parent.protocol.model_copy(update=changes),
         extra_tests=parent.extra_tests,
         provenance=provenance,
-        funnels={**funnels, "audit": funnel} if funnel else funnels,
+        funnels={cohort: own for cohort, own in funnels.items() if own},
         vouched_by=vouched_by,
         transfer_of=parent.protocol.digest(parent.hook),
     )

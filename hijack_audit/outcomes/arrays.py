@@ -80,7 +80,7 @@ class RecoveryGrid:
         }
         shape = tuple(map(len, axes.values()))
         vars(self).update(axes, layers=tuple(sorted(axes["layers"])), ks=tuple(sorted(axes["ks"])))
-        ascending = np.ix_(range(shape[0]), np.argsort(axes["layers"]), np.argsort(axes["ks"]))
+        ascending = np.ix_(np.arange(shape[0]), np.argsort(axes["layers"]), np.argsort(axes["ks"]))
         for name in ("recovered", "answered"):
             if getattr(self, name) is not None:
                 vars(self)[name] = _flags(getattr(self, name), shape, name, ascending)
