@@ -67,7 +67,7 @@ def _panels(sweeps: dict[str, Sweep], columns: int) -> go.Figure:
         next(same).update(showlegend=True, legendrank=name == "frozen hook")
     outcome = " or ".join(sorted({sweep.outcome for sweep in sweeps.values()}, reverse=True)).capitalize()
     bar = {
-        "title": {"text": f"{outcome} (%)", "side": "right"},
+        "title": {"text": f"{outcome} (%)", "side": "right", "font": {"size": 13}},
         "thickness": 10,
         "outlinewidth": 0,
         "ypad": 0,
@@ -102,6 +102,7 @@ def _draw(figure: go.Figure, sweep: Sweep, place: dict[str, int], columns: int) 
         labels = [str(values[index]) for index in shown]
         limits = [-0.56, len(values) - 0.44]
         update(tickvals=shown, ticktext=labels, range=limits, showline=False, ticks="", **place)
+    figure.update_yaxes(range=limits[::-1], **place)
     boxes = [(f"band (at least {sweep.protocol.tau:.0%})", INK, 1.3, run) for run in _band_runs(sweep)]
     if frozen := sweep.frozen:
         boxes.append(("frozen hook", ORANGE, 3.5, (frozen[0], frozen[0], frozen[1])))

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from hijack_audit.errors import InputError
 from hijack_audit.labels import Labels, label
 from hijack_audit.outcomes import CONTROLS
-from hijack_audit.plots.look import GREY, INK, SYMBOLS, hover, marks, new_figure, plain, rule, whiskers
+from hijack_audit.plots.look import GREY, SYMBOLS, hover, marks, new_figure, plain, rule, whiskers
 from hijack_audit.plots.subjects import audited_cells
 from hijack_audit.protocol import Protocol
 from hijack_audit.selection import Interval
@@ -67,7 +67,7 @@ def typology(subjects: Any = None, paper: bool = False) -> go.Figure:
         _draw(figure, point, GREY, symbol, reference=True)
     for point, (colour, symbol) in zip(ours, marks(), strict=False):
         _draw(figure, point, colour, symbol, reference=False)
-    key = {"mode": "markers", "marker": {"color": INK, "size": 0.1}, "legendrank": 3}
+    key = {"mode": "markers", "marker": {"color": "rgba(0, 0, 0, 0)"}, "legendrank": 3}
     figure.add_scatter(x=[None], y=[None], name="<i>filled: layer-sensitive</i>", **key)
     for axis in "xy":
         rule(figure, axis, 0, dashed=False)
@@ -112,9 +112,8 @@ def _draw(figure: go.Figure, point: Point, colour: str, symbol: str, reference: 
 
 def _name_regions(figure: go.Figure, delta: float, x: tuple[float, float], y: tuple[float, float]) -> None:
     wash = {"type": "rect", "line": {"width": 0}, "layer": "below"}
-    figure.add_shape(x0=x[0], x1=delta, y0=y[0], y1=y[1], fillcolor="rgba(230, 159, 0, 0.07)", **wash)
-    for start in (0, delta):
-        figure.add_shape(x0=x[0], x1=x[1], y0=start, y1=y[1], fillcolor="rgba(0, 114, 178, 0.04)", **wash)
+    figure.add_shape(x0=x[0], x1=delta, y0=y[0], y1=y[1], fillcolor="rgba(0, 114, 178, 0.06)", **wash)
+    figure.add_shape(x0=x[0], x1=x[1], y0=0, y1=delta, fillcolor="rgba(90, 102, 114, 0.06)", **wash)
     top = {"x": delta, "y": 1, "yref": "y domain", "yanchor": "bottom"}
     figure.add_annotation(text="← identity-light", xanchor="right", xshift=-4, **top)
     figure.add_annotation(text="strong advantage →", xanchor="left", xshift=4, **top)

@@ -52,8 +52,7 @@ class Square:
 
 def sweep_explorer(sweep: Sweep, trials: Iterable[Trial] = ()) -> Markup:
     grid = sweep.grid
-    # The longest K comes first, since it is the top row, as in the heatmap figure.
-    places = [(i, j) for j, i in product(reversed(range(len(grid.ks))), range(len(grid.layers)))]
+    places = [(i, j) for j, i in product(range(len(grid.ks)), range(len(grid.layers)))]
     squares = [
         Square(
             (grid.layers[i], grid.ks[j], grid.source, 0),

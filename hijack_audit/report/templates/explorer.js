@@ -52,7 +52,7 @@
     const meanings = JSON.parse(words);
     const problems = [...part("problems").children];
     const packed = part("transcripts").content.children;
-    let square, problem = 0, latest = 0;
+    let square, problem, latest = 0;
 
     async function showRuns() {
       if (!packed.length) return;
@@ -74,7 +74,7 @@
         [mark.textContent, mark.className] = OUTCOMES[outcome];
         mark.setAttribute("aria-label", meanings[outcome]);
       });
-      chooseProblem(problem);
+      chooseProblem(problem ?? Math.max(0, button.dataset.outcomes.indexOf("y")));
     });
     part("browser").hidden = false;
     chooseSquare(Number(first));
