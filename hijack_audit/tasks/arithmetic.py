@@ -34,10 +34,6 @@ _STORIES: tuple[tuple[str, Callable[[SimpleNamespace], int]], ...] = (
     ("{name} has {a} {things}, sells {b} and then loses {d}. How many are left?", lambda n: n.a - n.b - n.d),
     ("{name} has {a} {foods}, eats {d} and gives away {b}. How many are left?", lambda n: n.a - n.d - n.b),
     (
-        "{name} has ${a}, spends ${b} on lunch and ${d} on a drink. How much is left?",
-        lambda n: n.a - n.b - n.d,
-    ),
-    (
         "{name} has {b} {holder}s of {c} {things} and finds {d} more {things}. "
         "How many does {name} have now?",
         lambda n: n.b * n.c + n.d,
