@@ -19,7 +19,7 @@ from hijack_audit.harness import Harness
 from hijack_audit.limits import check_grid, complete_protocol
 from hijack_audit.outcomes import AuditOutcomes, RecoveryGrid, write_outcomes
 from hijack_audit.protocol import Protocol
-from hijack_audit.recordings import Activations, Others, cache_runs, hook_name
+from hijack_audit.recordings import Activations, Others, cache_runs, find_donor, hook_name
 from hijack_audit.runner import EngineLike, Runner
 from hijack_audit.screening import Screening, screen
 from hijack_audit.sources import Source, source_name
@@ -54,14 +54,14 @@ class Explorer:
             raise InputError("A cell needs a hooked model with a tokenizer. Get one from `load_model(name)`.")
         self.model, self.template, self.problems = model, load_template(template), load_problems(problems)
         self.folder = Folder(out)
-        self.folder.check_ours()
+        self.folder.check()
         sources = {"template": self.template.source, "problems": self.problems.source}
         self.origin = (origin or Origin(model=getattr(model.cfg, "model_name", None))).model_copy(
             update=sources
         )
-        self._stated = protocol or self.folder.protocol or Protocol()
-        cap = self._stated.max_new_tokens or self.problems.max_new_tokens
-        self._protocol = complete_protocol(self._stated, model.cfg.n_layers, cap)
+        self.stated_protocol = protocol or self.folder.protocol or Protocol()
+        cap = self.stated_protocol.max_new_tokens or self.problems.max_new_tokens
+        self._protocol = complete_protocol(self.stated_protocol, model.cfg.n_layers, cap)
         self._inputs = freezing.fingerprint_inputs(self.template, self.problems)
         freezing.check_inputs(self.folder, self.protocol, self._inputs)
         self.runner = runner or Runner.for_model(
@@ -88,7 +88,7 @@ class Explorer:
     def session(self) -> Iterator[EngineLike]:
         """Make several calls one operation: the weights are hashed once, and the folder stays locked."""
         with self.runner.session() as engine:
-            self.folder.describe(self._stated, self.origin, self.runner.store.path)
+            self.folder.describe(self.stated_protocol, self.origin, self.runner.store.path)
             yield engine
 
     @property
@@ -173,6 +173,11 @@ class Explorer:
         name = cohort.name if cohort else "select"
         with self.session():
             return run_trials(self.harness, arms, name, others, target or Target(), label)
+
+    def donor(self, cohort: Cohort) -> Problem:
+        """The problem whose run the source `donor` writes into this cohort."""
+        with self.session():
+            return find_donor(self.harness, self.pools.exploration, cohort)
 
     def _sweep(
         self,

@@ -145,13 +145,14 @@ class Folder:
         if not path.exists() or path.read_bytes() != text.encode():
             write_atomic(path, text)
 
-    def check_ours(self) -> None:
-        """Refuse to work where that would write over results that did not come from this folder's cell."""
+    def check(self) -> None:
+        """Refuse records that cannot be read, and results of another origin that a run would replace."""
+        self._read(CELL, CellRecord)
         owners = {OUTCOMES: CELL, TRIALS: CELL, REPORT: CELL, CERTIFICATE: FREEZE}
         for name, owner in owners.items():
             if self.path is not None and (self.path / name).exists() and not (self.path / owner).exists():
                 raise InputError(
-                    f"{self.path} holds a {name} but no {owner}, and a run would replace it. Use another folder."
+                    f"{self.path} holds a {name} but no {owner}, so it is no cell's. Use another folder."
                 )
 
     def describe(self, protocol: Protocol, origin: Origin, store: Path | None) -> None:

@@ -93,18 +93,8 @@ class Recordings:
 
     @cached_property
     def donor(self) -> Problem:
-        """The exploration pool's first problem that the model solves, outside the cohort that is patched."""
-        taken = {problem.key for problem in (*self.others.patched_cohort(), *self.problems)}
-        free = [problem for problem in self.others.exploration_pool if problem.key not in taken]
-        for start in range(0, len(free), MIN_WAVE):
-            wave = free[start : start + MIN_WAVE]
-            runs = self.harness.run(
-                [self.harness.job(problem, False) for problem in wave], "Scan for a donor"
-            )
-            for problem, run in zip(wave, runs, strict=True):
-                if run.correct:
-                    return problem
-        raise InputError("The source 'donor' needs a solved problem outside the cohort. Give more problems.")
+        patched = [*self.others.patched_cohort(), *self.problems]
+        return find_donor(self.harness, self.others.exploration_pool, patched)
 
     def _record(self, problems: Sequence[Problem], hijacked: bool, layer: int) -> None:
         problems = [problem for problem in problems if (problem, hijacked, layer) not in self._values]
@@ -114,6 +104,19 @@ class Recordings:
         recorded = record_runs(self.harness, problems, hijacked, list(hooks.values()), self.steps)
         for problem, values in zip(problems, recorded, strict=True):
             self._values.update({(problem, hijacked, each): values[hook] for each, hook in hooks.items()})
+
+
+def find_donor(harness: Harness, pool: Sequence[Problem], patched: Sequence[Problem]) -> Problem:
+    """The pool's first problem that the model solves, outside those that are patched."""
+    taken = {problem.key for problem in patched}
+    free = [problem for problem in pool if problem.key not in taken]
+    for start in range(0, len(free), MIN_WAVE):
+        wave = free[start : start + MIN_WAVE]
+        runs = harness.run([harness.job(problem, False) for problem in wave], "Scan for a donor")
+        for problem, run in zip(wave, runs, strict=True):
+            if run.correct:
+                return problem
+    raise InputError("The source 'donor' needs a solved problem outside the cohort. Give more problems.")
 
 
 def record_runs(

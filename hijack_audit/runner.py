@@ -46,7 +46,7 @@ class Runner:
     ) -> None:
         self.store = store or Store()
         self._make_engine = make_engine
-        self._progress = progress
+        self.progress = progress
         self._session: tuple[EngineLike, Store] | None = None
 
     @classmethod
@@ -157,7 +157,7 @@ class Runner:
     ) -> None:
         if not requests:
             return
-        progress = show_progress(label, len(requests)) if self._progress else nullcontext(lambda runs: None)
+        progress = show_progress(label, len(requests)) if self.progress else nullcontext(lambda runs: None)
         with self.session() as engine, progress as advance:
             for finished in engine.stream(requests, cap):
                 keep(finished)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
-from hijack_audit.folder import CELL, CERTIFICATE, OUTCOMES, TRIALS, Folder
+from hijack_audit.folder import CELL, CERTIFICATE, OUTCOMES, TRIALS, Folder, check_format
 from hijack_audit.followups.results import load_followups
 from hijack_audit.outcomes import AuditOutcomes, RecoveryGrid, read_outcomes
 from hijack_audit.protocol import Protocol
@@ -45,6 +45,11 @@ class Run:
         state = "certified" if self.certificate else "not yet certified"
         return f"<Run {self.name!r}: {len(self.grid.problems)} problems swept, {audited}, {state}>"
 
+    def _repr_html_(self) -> str:
+        from hijack_audit.report.views import html
+
+        return html(self)
+
 
 def load_run(folder: str | Path) -> Run:
     """Open the folder that `Cell(..., out=folder)` or `hijack-audit run --out folder` wrote.
@@ -54,7 +59,7 @@ def load_run(folder: str | Path) -> Run:
     """
     records = Folder(folder)
     path = Path(folder).expanduser().resolve()
-    records.record  # noqa: B018  (refuses a newer format)
+    check_format(records.record.format, path / CELL)
     if (path / CERTIFICATE).exists():
         certificate = Certificate.load(path / CERTIFICATE)
         protocol, grid, audit = certificate.protocol, certificate.grid, certificate.audit

@@ -4,7 +4,6 @@ import functools
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -60,8 +59,7 @@ def _with_messages(command: Callable[..., None]) -> Callable[..., None]:
 
 
 for _name in COMMANDS:
-    if find_spec(f"{__name__}.{_name}"):
-        app.command()(_with_messages(getattr(import_module(f"{__name__}.{_name}"), _name)))
+    app.command()(_with_messages(getattr(import_module(f"{__name__}.{_name}"), _name)))
 
 
 def main() -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -19,47 +20,48 @@ TEMPLATE_HELP = "fewshot, puzzle, sycophant, a TOML file, or module:function."
 PROBLEMS_HELP = "arithmetic, gsm8k, math500, a file, or a hub data set."
 
 
-def open_cell(
+def draft_cell(
     model: str,
     template: str,
     problems: str,
     protocol: Protocol | None,
     out: Path | None,
     loading: Given,
-    limits: Given,
     columns: Given,
 ) -> Cell:
-    """A cell whose inputs are all checked. Its weights load when it first generates."""
-    from hijack_audit.folder import Folder, Origin
-    from hijack_audit.store import Store
+    """A cell with no weights. Making it checks all that can be checked without them."""
+    from hijack_audit.folder import Folder
     from hijack_audit.tasks.problems import load_problems
     from hijack_audit.tasks.templates import load_template
 
-    loaded_template = load_template(template)
-    loaded_problems = load_problems(problems, **{k.removesuffix("_column"): v for k, v in columns.items()})
-    store = Store(Folder(out).store_folder)
+    options = {name.removesuffix("_column"): value for name, value in columns.items()}
+    inputs = load_template(template), load_problems(problems, **options)
+    Folder(out).check()
     typer.echo(f"Loading {model}", err=True)
 
+    # These take seconds to import, so mistakes in files are reported first.
     from hijack_audit.cell import Cell
-    from hijack_audit.engine.generate import Engine
-    from hijack_audit.engine.loading import load_model
     from hijack_audit.outline import load_outline
-    from hijack_audit.runner import Runner
 
-    @cache
-    def weights() -> Any:
-        return load_model(model, **loading)
+    outline = load_outline(model, loading.get("revision"), loading.get("trust_remote_code", False))
+    return Cell(outline, *inputs, protocol, out)
 
-    options = {name: value for name, value in loading.items() if name != "trust_remote_code"}
-    return Cell(
-        load_outline(model, loading.get("revision"), loading.get("trust_remote_code", False)),
-        loaded_template,
-        loaded_problems,
-        protocol,
-        out,
-        runner=Runner(lambda: Engine(weights(), **limits), store),
-        origin=Origin(model=model, model_options=options),
-    )
+
+@contextmanager
+def loaded(
+    draft: Cell, loading: Given, limits: Given, ray: str | None = None, workers: int | None = None
+) -> Iterator[Cell]:
+    """The draft with its weights, here or in Ray's workers. Its folder is locked before they load."""
+    from hijack_audit.cell import Cell
+    from hijack_audit.folder import Origin
+    from hijack_audit.hosting import Hosts
+
+    name, store, options = draft.model.cfg.model_name, draft.runner.store, dict(loading)
+    trusted = options.pop("trust_remote_code", False)
+    hosts = Hosts(store, ray, workers, limits=limits, trust_remote_code=trusted)
+    with store.open(), hosts, hosts.load(name, options) as (model, runner):
+        inputs = (draft.template, draft.problems, draft.stated_protocol, draft.folder.path)
+        yield Cell(model, *inputs, runner=runner, origin=Origin(model=name, model_options=options))
 
 
 def certify_cell(cell: Cell, out: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hijack_audit.cli.cells import certify_cell, open_cell
+from hijack_audit.cli.cells import certify_cell, draft_cell, loaded
 from hijack_audit.cli.options import Given, with_flags
 from hijack_audit.protocol import Protocol
 
@@ -24,5 +24,6 @@ def demo(
     limits: Given,
 ) -> None:
     """Run a whole audit of a small real model on the built-in problems."""
-    protocol = Protocol(**SETTINGS | settings)
-    certify_cell(open_cell(MODEL, TEMPLATE, PROBLEMS, protocol, out, loading, limits, {}), out)
+    draft = draft_cell(MODEL, TEMPLATE, PROBLEMS, Protocol(**SETTINGS | settings), out, loading, {})
+    with loaded(draft, loading, limits) as cell:
+        certify_cell(cell, out)

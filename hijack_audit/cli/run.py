@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hijack_audit.cli.cells import MODEL_HELP, PROBLEMS_HELP, TEMPLATE_HELP, certify_cell, open_cell
+from hijack_audit.cli.cells import MODEL_HELP, PROBLEMS_HELP, TEMPLATE_HELP, certify_cell, draft_cell, loaded
 from hijack_audit.cli.options import Given, with_flags
 from hijack_audit.errors import InputError
 
@@ -27,14 +27,14 @@ def run(
         bool, typer.Option("--dry-run", help="Check everything, and load no weights.")
     ] = False,
     ray: Annotated[
-        str | None, typer.Option(help="local, or a cluster's address.", rich_help_panel="Study")
+        str | None, typer.Option(help="Run on Ray: local, or a cluster's address.", rich_help_panel="Engine")
     ] = None,
     workers: Annotated[
-        int | None, typer.Option(min=1, help="How many Ray workers.", rich_help_panel="Study")
+        int | None, typer.Option(min=1, help="How many Ray workers.", rich_help_panel="Engine")
     ] = None,
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", help="KEY=VALUE, in place of the study file's.", rich_help_panel="Study"),
+        typer.Option("--set", help="KEY=VALUE, in place of a study file's."),
     ] = None,
     settings: Given,
     loading: Given,
@@ -50,21 +50,33 @@ def run(
     if study is not None:
         from hijack_audit.cli.study import run_study_command
 
-        _refuse(
-            {"template": template, **loading, **limits, **columns},
-            "is for one cell. Set it in the study file.",
+        _refuse({"template": template, **columns}, "is for one cell. Set it in the study's file.")
+        trusted = loading.pop("trust_remote_code", False)
+        run_study_command(
+            study,
+            out,
+            ray,
+            workers,
+            dry_run,
+            model or [],
+            problems,
+            changes or [],
+            settings,
+            loading,
+            limits,
+            trusted,
         )
-        run_study_command(study, out, ray, workers, dry_run, model or [], problems, changes or [], settings)
         return
-    _refuse({"ray": ray, "workers": workers, "set": changes}, "is for a study. Name its TOML file, too.")
+    _refuse({"set": changes}, "is for a study. Name its TOML file, too.")
     if not (model and template and problems) or len(model) > 1:
         raise InputError("Give one each of --model, --template and --problems, or a study's TOML file.")
     stated = Protocol(**settings) if settings or protocol else None
-    cell = open_cell(model[0], template, problems, stated, out, loading, limits, columns)
+    draft = draft_cell(model[0], template, problems, stated, out, loading, columns)
     if dry_run:
-        runs = cell.protocol.n_select * len(cell.layers) * len(cell.protocol.ks)
-        typer.echo(f"The inputs are in order. The sweep takes {runs:,} runs, on layers {list(cell.layers)}.")
-    else:
+        runs = draft.protocol.n_select * len(draft.layers) * len(draft.protocol.ks)
+        typer.echo(f"The inputs are in order. The sweep takes {runs:,} runs, on layers {list(draft.layers)}.")
+        return
+    with loaded(draft, loading, limits, ray, workers) as cell:
         certify_cell(cell, out)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hijack_audit.cli.cells import MODEL_HELP, PROBLEMS_HELP, TEMPLATE_HELP, open_cell
+from hijack_audit.cli.cells import MODEL_HELP, PROBLEMS_HELP, TEMPLATE_HELP, draft_cell, loaded
 from hijack_audit.cli.options import Given, with_flags
 from hijack_audit.protocol import Protocol
 
@@ -29,8 +29,10 @@ def screen(
 ) -> None:
     """See whether a template hijacks a model, and how many problems an audit will need."""
     protocol = Protocol(**settings) if settings else None
-    cell = open_cell(model, template, problems, protocol, out, loading, limits, columns)
-    _print(cell.screen(n), examples)
+    with loaded(
+        draft_cell(model, template, problems, protocol, out, loading, columns), loading, limits
+    ) as cell:
+        _print(cell.screen(n), examples)
 
 
 def _print(screening: "Screening", examples: int) -> None:
