@@ -7,6 +7,10 @@ from typing import Any
 from hijack_audit.engine.requests import Patch, Request
 from hijack_audit.errors import InputError
 
+_RESIDUAL_SITES = [
+    f"hook_{site}" for site in ("embed", "resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out")
+]
+
 
 def check_request(model: Any, request: Request, max_new_tokens: int) -> None:
     cfg, length = model.cfg, len(request.token_ids)
@@ -44,12 +48,21 @@ def check_groups(requests: Sequence[Request]) -> None:
             )
 
 
+def wrong_shape(hook: str, needed: Sequence[int], given: Sequence[int]) -> InputError:
+    needs, has = (", ".join(map(str, ("K", *shape))) for shape in (needed, given))
+    return InputError(f"A patch at {hook} needs values of shape [{needs}], and these have [{has}].")
+
+
 def _check_patch(model: Any, patch: Patch) -> None:
     _check_hook(model, patch.hook)
+    cfg = model.cfg
     if getattr(patch.values, "ndim", 0) < 2 or not hasattr(patch.values, "isfinite"):
         raise InputError(
             f"The patch at {patch.hook} needs a tensor with one row for each step: [K, d_model]."
         )
+    widths = {"hook_z": (cfg.n_heads, cfg.d_head), **dict.fromkeys(_RESIDUAL_SITES, (cfg.d_model,))}
+    if (width := widths.get(patch.hook.rpartition(".")[2])) and patch.values.shape[1:] != width:
+        raise wrong_shape(patch.hook, width, patch.values.shape[1:])
     if not patch.values.isfinite().all():
         raise InputError(f"The patch at {patch.hook} holds NaN or infinite values. Check its source.")
     if patch.heads is not None:

@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from hijack_audit.engine.checks import wrong_shape
 from hijack_audit.engine.run import Run
 from hijack_audit.errors import InputError
 
@@ -96,10 +97,7 @@ def _write(
     activation: Activation,
 ) -> Activation:
     if values.shape[1:] != activation.shape[2:]:
-        raise InputError(
-            f"A patch at {name} needs values of shape {['K', *activation.shape[2:]]}, "
-            f"and these have {['K', *values.shape[1:]]}."
-        )
+        raise wrong_shape(name, activation.shape[2:], values.shape[1:])
     rows, values = rows.to(activation.device), values.to(activation)
     if heads is not None:
         values = values.where(heads.to(activation.device), activation[rows, -1])
