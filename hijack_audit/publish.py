@@ -117,8 +117,9 @@ def comparison(certificates: Mapping[str, Certificate]) -> list[Table]:
             _label_row,
         ),
         (
-            "Paired source contrasts at the frozen hook, in points.",
-            "n|clean minus random|clean minus zero|clean minus cross-layer|bounds",
+            "Clean minus each control at the frozen hook, in points. Gaffke bounds are each one-sided; "
+            "bootstrap intervals are two-sided.",
+            "n|random|zero|cross-layer|bounds",
             _contrast_row,
         ),
     )
@@ -166,7 +167,7 @@ def _label_row(certificate: Certificate) -> list[str]:
 
 def _contrast_row(certificate: Certificate) -> list[str]:
     level = f"{100 - 100 * certificate.protocol.alpha_audit / len(CONTROLS):.4g}%"
-    kind = "one-sided Gaffke" if certificate.protocol.method == "exact" else "two-sided bootstrap"
+    kind = "Gaffke" if certificate.protocol.method == "exact" else "bootstrap"
     contrasts = (str(certificate.contrasts.get(source, _NONE)) for source in CONTROLS)
     return [str(certificate.n_audit), *contrasts, f"{level} {kind}"]
 
@@ -215,7 +216,8 @@ def _tex(text: str) -> str:
 def _latex(table: Table) -> str:
     header, *rows = (" & ".join(map(_tex, row)) + r" \\" for row in [table.header, *table.rows])
     widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
-    columns = "".join(r"p{0.22\linewidth}" if width > 24 else "l" for width in widths)
+    wrapped = [r"p{0.13\linewidth}", *[r"p{0.25\linewidth}"] * (len(widths) - 1)]
+    columns = "".join(column if width > 24 else "l" for column, width in zip(wrapped, widths, strict=True))
     lines = [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"]
     lines += [rf"\caption{{{_tex(table.title)}}}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header]
     return "\n".join([*lines, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""])

@@ -75,7 +75,8 @@ def _guarantee(certificate: Certificate) -> Iterator[str]:
         )
     else:
         yield f"For problems that qualify, the nominal chance of any false claim is {budget}"
-        yield "That level is nominal only: the paper's bootstrap and spread test can err more often."
+        yield "That level is nominal only: the paper's bootstrap can err more often."
+        yield "Its layer test is exact only if layers are exchangeable within a problem."
     if certificate.transfer_of:
         yield (
             "This is a transfer: the SELECT evidence is the parent certificate's, from another problem set, "
