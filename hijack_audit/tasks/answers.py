@@ -16,7 +16,7 @@ _UNUSABLE = re.compile(
 )
 _GROUPED = re.compile(r"^\W{0,2}\d{1,3}(?:[ '’]\d{3})+\b(?!/)")
 _WORD = re.compile(r"\(?([A-Za-z]|[A-Za-z][A-Za-z ]{2,})\)?")
-_DELIMITED = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)")
+_DELIMITED = re.compile(r"\$+((?:\\.|[^$\\])+)\$+|\\\((.+)\\\)")
 
 
 class Score(NamedTuple):

@@ -29,15 +29,19 @@ _NO_ANSWER = re.compile(
     r"|[NX]|[<\[][a-z ]+[>\]]|)\W*$"
 )
 _MATH = re.compile(
-    r"\$\$(.+?)\$\$|\$(?!\s)([^$\n]+)(?<![\s\\])\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL
+    r"\$\$(.+?)\$\$|\$(?!\s)((?:\\.|[^$\\\n])+)(?<!\s)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL
 )
 _SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bDr)(?<!\bMrs)[.!?]\**(?=\s|$)|\n|</answer>|$")
-_NEXT_QUESTION = re.compile(r"\n\s*(?:Question|Problem|Q):")
+_NEXT_QUESTION = re.compile(r"\n *(?:Question|Problem|Q):")
 _PROSE = re.compile(r"(?<![\\A-Za-z{])(?!pi|sqrt)[A-Za-z]{2,}")
+# What makes a clause more than one number with quotation marks or ornaments.
+_MEANING = re.compile(r"[\w\\^!√∞<>≤≥±]")
 _OPERATOR = r"(?:[-+*/×÷^]|(?<=[\d ])x(?= ?\\?\$?\d)|\\times|\\cdot|\\div)"
 _ITEM = re.compile(r"(\d+)[.)][ *]+[A-Za-z]")
 _LABEL = re.compile(rf"^[#* ]*{_ITEM.pattern}|\b[Ss]tep (\d+)", re.MULTILINE)
-_ASIDE = re.compile(r"(?:\b(?:for|after|in|over|per|from|than|not|out of|all)(?: the)?|\()$", re.IGNORECASE)
+_ASIDE = re.compile(
+    r"(?:\b(?:for|after|in|over|per|from|than|not|out of|all)(?: the)?|(?<!\\)\()$", re.IGNORECASE
+)
 _LONGEST_ANSWER = 1000
 
 
@@ -115,7 +119,9 @@ def _after_mark(text: str, mark: re.Match[str], question: str) -> Span | None:
     if _NO_ANSWER.match(clause) or ((is_heading or "\n" in mark[0]) and _ITEM.match(text, start)):
         return None
     numbers = list(NUMBER.finditer(text, start, stop))
-    if parse_number(clause) is not None:
+    if parse_number(clause) is not None or (
+        len(numbers) == 1 and not _MEANING.search(NUMBER.sub("", clause))
+    ):
         return numbers[0].span() if numbers else (start, stop)
     leads = bool(numbers) and not text[start : numbers[0].start()].strip("\\$€£ ")
     if leads and text.startswith((" (", "** ("), numbers[0].end()):

@@ -44,8 +44,8 @@ _TEXT = re.compile(r"\\(?:text(?:bf|rm|it)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 _LEAD = re.compile(rf"(?:[A-Za-z]\s*=\s*)?\+?(?:{_CURRENCY}|USD|EUR)?\s*")
 # A lone letter after a number is a variable (2k, 3i), unless a space sets it off and it is a common unit.
 _UNIT = re.compile(
-    r"\s*(?:\\?%|°[CF]?|\^\s*\{?\\circ\}?|\\degree|[€£$¢])?"
-    r"(?:[\s/]*(?!(?:pi|or|and|sqrt|squared|cubed|xy|ab|sin|cos|tan|log|ln)\b)"
+    r"\s*+(?:\\?%|°[CF]?|\^\s*\{?\\circ\}?|\\degree|[€£$¢])?"
+    r"(?:[\s/]*+(?!(?:pi|or|and|sqrt|squared|cubed|xy|ab|sin|cos|tan|log|ln)\b)"
     r"(?:[A-Za-z]{2,}+|(?<=[\s/])[mgshlL]\b)\.?(?:\^\{?[23]\}?|[²³])?){0,4}"
 )
 
