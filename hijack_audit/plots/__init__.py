@@ -1,4 +1,4 @@
-"""Figures of an audit. Each function returns a plotly Figure, and `save` writes one as SVG, PDF, PNG or HTML."""
+"""Figures of an audit. Each is a plotly Figure, which `save` writes as SVG, PDF, PNG or HTML."""
 
 from hijack_audit.plots.audit import contrasts, recovery
 from hijack_audit.plots.band import band_profile, held_out_gap

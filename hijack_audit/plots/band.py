@@ -83,8 +83,8 @@ def held_out_gap(subject: Any, k: int | None = None, protocol: Protocol | None =
     figure = new_figure(400, xaxis={"title": f"Held-out gap at K = {k} (points)"}, yaxis={"title": "Splits"})
     gap = selection.profile(sweep.grid, k, sweep.protocol).gap
     if gap is None:
-        words = f"No held-out gap: only {len(gaps):,} of {splits:,} splits have a band that is neither empty nor full."
-        figure.add_annotation(text=plain(words), x=0.5, y=0.5, xref="paper", yref="paper")
+        words = f"No held-out gap: the band is empty or full in {splits - len(gaps):,} of {splits:,} splits."
+        figure.add_annotation(text=plain(words, 36), x=0.5, y=0.5, xref="paper", yref="paper")
         return figure.update_xaxes(visible=False).update_yaxes(visible=False)
     counts, edges = np.histogram(gaps, bins=32, range=(min(gaps.min(), 0) - 1, max(gaps.max(), 0) + 1))
     notes = [

@@ -88,7 +88,8 @@ def rule(figure: go.Figure, axis: str, value: float, label: str = "", dashed: bo
     across = "y" if axis == "x" else "x"
     line = {"color": SOFT, "width": 1, "dash": "5px,4px" if dashed else "solid"}
     ends = {f"{axis}0": value, f"{axis}1": value, f"{across}0": 0, f"{across}1": 1}
-    figure.add_shape(type="line", line=line, **ends, **{f"{across}ref": f"{across} domain"})
+    axes = {f"{axis}ref": axis, f"{across}ref": f"{across} domain"}
+    figure.add_shape(type="line", line=line, **ends, **axes)
     if label:
-        place = {axis: value, across: 1, f"{across}ref": f"{across} domain"}
+        place = {axis: value, across: 1, **axes}
         figure.add_annotation(text=label, **place, **{f"{across}anchor": "bottom" if axis == "x" else "left"})

@@ -40,10 +40,10 @@ def paper_points() -> list[Point]:
 
 
 def typology(subjects: Any = None, paper: bool = False) -> go.Figure:
-    """Cells with their whole intervals. A filled marker is layer-sensitive; `paper` adds the paper's four cells.
+    """Cells with their whole intervals. A filled marker is layer-sensitive; `paper` adds the paper's four.
 
     `subjects` is a certificate, run or cell, a list of them, or a mapping of names. A cell earns a region's
-    label when its whole bar lies there or, for `moderate`, beyond 0. Cells with nothing to audit are left out.
+    label when its whole bar lies there or, for `moderate`, beyond 0. Cells with no audit are left out.
 
     >>> typology(paper=True).data[0].name
     'Qwen-FS (paper)'

@@ -18,7 +18,7 @@ def sample_complexity(subjects: Any = None, alpha: float = 0.15, eta: float = 0.
     Any certificates, runs or cells in `subjects` are marked at their own distance and size.
 
     >>> [trace.name for trace in sample_complexity().data]
-    ['enough (Hoeffding)', 'necessary (Bretagnolle–Huber)']
+    ['enough (Hoeffding)', 'necessary (Bretagnolle-Huber)']
     """
     cells = audited_cells(subjects)
     distances = [abs(each.contrasts["random"].estimate - each.protocol.delta) for each in cells.values()]
@@ -36,7 +36,7 @@ def sample_complexity(subjects: Any = None, alpha: float = 0.15, eta: float = 0.
     )
     curves = (
         ("enough (Hoeffding)", upper, INK, "solid"),
-        ("necessary (Bretagnolle–Huber)", lower, SOFT, "dash"),
+        ("necessary (Bretagnolle-Huber)", lower, SOFT, "dash"),
     )
     for name, sizes, colour, dash in curves:
         notes = [

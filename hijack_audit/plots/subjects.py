@@ -59,8 +59,8 @@ def sweep_of(subject: Any, protocol: Protocol | None = None) -> Sweep:
     grid = getattr(subject, "grid", subject)
     if not isinstance(grid, RecoveryGrid):
         raise InputError(
-            f"This {type(subject).__name__} holds no sweep. Pass the result of `cell.sweep()`, a certificate, "
-            "or `load_run(folder)`."
+            f"This {type(subject).__name__} holds no sweep. Pass the result of `cell.sweep()`, "
+            "a certificate, or `load_run(folder)`."
         )
     if hasattr(subject, "tau"):  # a follow-up's sweep
         protocol = protocol or Protocol(tau=subject.tau)

@@ -35,7 +35,7 @@ def write_report(run: Run | str | Path) -> Path:
 def write_study_report(
     root: str | Path, runs: Mapping[str, Run], failures: Mapping[str, str] | None = None
 ) -> Path:
-    """Write the page that compares a study's cells, and names what failed. It links to the cells' own reports.
+    """Write the page that compares a study's cells, links to their reports, and names what failed.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

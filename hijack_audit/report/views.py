@@ -1,5 +1,6 @@
 """The report's views one at a time, for notebooks."""
 
+from operator import attrgetter
 from typing import Any
 
 from hijack_audit import plots, publish
@@ -45,5 +46,6 @@ def _latest_sweep(cell: Any) -> Sweep | None:
     """After `certify`, a cell may have swept again: that grid has no frozen hook."""
     if cell.grid is None:
         return None
-    certified = cell.certificate and any(trial.cohort == "audit" for trial in cell.trials)
-    return sweep_of(cell) if certified or not cell.trials else sweep_of(cell.grid, cell.protocol)
+    kind = attrgetter("layers", "ks", "source", "site", "direction")
+    certified = cell.certificate and kind(cell.certificate.grid) == kind(cell.grid)
+    return sweep_of(cell) if certified else sweep_of(cell.grid, cell.protocol)

@@ -13,17 +13,17 @@ def headline(certificate: Certificate) -> str:
     if not certificate.n_audit:
         if certificate.localization.recovers:
             return "No problem qualified for the audit, so nothing is certified."
-        return f"Patching {certificate.hook}, recovers no hijacked answer, so there is nothing to audit."
+        return f"No answer recovers at {certificate.hook}, so there is nothing to audit."
     margin = f"{100 * certificate.protocol.delta:g} points"
     against_noise = {
-        "identity-light": f"and random noise comes within {margin} of that",
+        "identity-light": f"at most {margin} more than random noise does",
         "strong-advantage": f"at least {margin} more than random noise does",
         "moderate-advantage": "more than random noise does",
         "wide-ci": "but the data cannot say how random noise compares",
         "exploratory": "but the comparison with random noise is only exploratory",
     }[certificate.labels.identity]
-    rate = certificate.recovery["clean"].estimate
-    return f"A clean patch at layer {certificate.hook.layer} recovers {rate:.0%} of hijacked answers, {against_noise}."
+    layer, rate = certificate.hook.layer, certificate.recovery["clean"].estimate
+    return f"A clean patch at layer {layer} recovers {rate:.0%} of hijacked answers, {against_noise}."
 
 
 def forced_finding(certificate: Certificate) -> str:
@@ -82,7 +82,7 @@ def study_headline(certificates: list[Certificate]) -> str:
     findings = {
         "the clean source beats random noise": identities["strong-advantage"]
         + identities["moderate-advantage"],
-        "random noise comes within the margin of the clean source": identities["identity-light"],
+        "the clean source is at most the margin ahead of random noise": identities["identity-light"],
     }
     sentences = [f"Recovery is localized in {localized} of {len(certificates)} certified cells."]
     return " ".join(sentences + [f"In {count}, {words}." for words, count in findings.items() if count])
@@ -94,4 +94,4 @@ def study_level(certificates: list[Certificate]) -> str:
     total = f"The {nominal}levels of the {len(certificates)} certificates here add up to {level:.0%}"
     if level >= 1:
         return f"{total}, so each holds alone, and nothing is guaranteed of all of them together."
-    return f"{total}, which bounds the chance of any false claim among them. Audits made elsewhere are not counted."
+    return f"{total}, which bounds the chance of any false claim among them. Other audits are not counted."

@@ -15,7 +15,8 @@ from hijack_audit.trials import Transcript, Trial
 
 HOSTILE = '</script></pre></template><img src=x onerror="window.pwned=1"> {{ 7*7 }} <!-- $5 and $6 %{x}'
 RATES = {"clean": 0.72, "random": 0.3, "zero": 0.2, "cross-layer": 0.15, "none": 0.0}
-WORDS = "we add the boxes and then take away what was sold so each shelf holds 12 more than 7 before".split()
+SENTENCE = "we add the boxes and then take away what was sold so each shelf holds 12 more than 7 before"
+WORDS = SENTENCE.split()
 LAYERS = (*range(0, 28, 2), 27)
 FUNNEL = Funnel(scanned=236, clean_correct=187, no_answer=4, qualified=100)
 
