@@ -1,22 +1,25 @@
 """The one reader of users' tables (CSV, TSV, JSON, JSONL, Parquet), and a CSV writer safe for spreadsheets.
 
 Every cell is read as text, so an id such as `007` or `NA` keeps its spelling and a blank never becomes 0.
+pandas is imported only where it is needed: that takes longer than certifying a CSV file.
 """
+
+from __future__ import annotations
 
 import csv
 import io
-import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import compress, islice
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hijack_audit.errors import InputError
 from hijack_audit.files import write_atomic
-from hijack_audit.settings import check_size, fold, read_text
+from hijack_audit.settings import fold, read_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_TABLE_BYTES = 256 * 2**20
 Columns = Mapping[str, Sequence[str]]
@@ -27,48 +30,93 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][\d.]+(e[-+]?\d+)?")
 
 
-def read_table(path: str | Path, columns: Columns, optional: Collection[str] = ()) -> pd.DataFrame:
+class Cells(NamedTuple):
+    """Columns of text, with each row's number. `unit` says what the numbers count: lines, records or rows."""
+
+    unit: str
+    numbers: list[Any]
+    columns: dict[str, list[str]]
+    separator: str | None = None
+
+    def to_frame(self) -> pd.DataFrame:
+        """The same as a DataFrame, with the separator in its `attrs`."""
+        import pandas as pd
+
+        frame = pd.DataFrame(self.columns, pd.Index(self.numbers, name=self.unit), dtype=object)
+        frame.attrs["separator"] = self.separator
+        return frame
+
+
+def read_columns(path: str | Path, columns: Columns, optional: Collection[str] = ()) -> Cells:
     """Read `columns` (our name -> its usual names, best first) as stripped text, without empty rows.
 
-    A column named in `optional` is left out when the file lacks it. The index is the line number, or the
-    record's number in JSON and Parquet; `frame.index.name` says which. For delimited text,
-    `frame.attrs["separator"]` holds the separator.
+    A column named in `optional` is left out when the file lacks it.
     """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save the sheet as CSV (UTF-8).")
-    if suffix in (".parquet", ".pq"):
-        frame = _read_parquet(path)
-    elif suffix in (".json", ".jsonl", ".ndjson"):
-        frame = _read_json(path)
-    else:
-        frame = _read_delimited(path, columns, optional)
-    table = tidy(frame, columns, optional, where=str(path))
-    table.attrs = frame.attrs
-    return table
+    if suffix in (".parquet", ".pq", ".json", ".jsonl", ".ndjson"):
+        from hijack_audit.table_formats import read_json, read_parquet
+
+        read = read_json if "json" in suffix else read_parquet
+        return frame_columns(read(path, MAX_TABLE_BYTES), columns, optional, str(path))
+    separator, header, rows = _read_delimited(path, columns, optional)
+
+    def texts(index: int) -> list[str]:
+        return [_unguard(row[index]).strip() for row in rows.values()]
+
+    return Cells("line", *_choose(header, list(rows), texts, columns, optional, str(path)), separator)
+
+
+def frame_columns(
+    frame: pd.DataFrame, columns: Columns, optional: Collection[str] = (), where: str = "The table"
+) -> Cells:
+    """What `read_columns` gives, for a table in memory. Its index numbers the rows.
+
+    >>> import pandas as pd
+    >>> frame_columns(pd.DataFrame({" Problem": [7, 8]}), {"question": ["problem"]}).columns
+    {'question': ['7', '8']}
+    """
+    chosen = _choose(
+        list(frame), list(frame.index), lambda i: _texts(frame.iloc[:, i]), columns, optional, where
+    )
+    return Cells(str(frame.index.name or "row"), *chosen)
+
+
+def read_table(path: str | Path, columns: Columns, optional: Collection[str] = ()) -> pd.DataFrame:
+    """`read_columns` as a DataFrame."""
+    return read_columns(path, columns, optional).to_frame()
 
 
 def tidy(
     frame: pd.DataFrame, columns: Columns, optional: Collection[str] = (), where: str = "The table"
 ) -> pd.DataFrame:
-    """What `read_table` gives, for a table in memory. The index is kept.
+    """`frame_columns` as a DataFrame."""
+    return frame_columns(frame, columns, optional, where).to_frame()
 
-    >>> tidy(pd.DataFrame({" Problem": [7, 8]}), {"question": ["problem"]}).question.tolist()
-    ['7', '8']
-    """
-    header = [fold(name) for name in frame.columns]
+
+def _choose(
+    names: Sequence[object],
+    numbers: list[Any],
+    texts: Callable[[int], list[str]],
+    columns: Columns,
+    optional: Collection[str],
+    where: str,
+) -> tuple[list[Any], dict[str, list[str]]]:
+    """Our columns among those called `names`, and the numbers of the rows that are not empty in them."""
+    header = [fold(name) for name in names]
     found = _match(header, columns)
     for ours, usual in columns.items():
         if ours not in found and ours not in optional:
             wanted = " or ".join(map(repr, usual or [ours]))
-            has = ", ".join(f"{name!r:.40}" for name in frame.columns[:20]) or "none"
+            has = ", ".join(f"{name!r:.40}" for name in names[:20]) or "none"
             raise InputError(f"{where} has no {ours} column. Name one {wanted}. Its columns are: {has}.")
         if ours in found and header.count(found[ours]) > 1:
             raise InputError(f"{where} has two columns named {found[ours]!r}. Rename or remove one.")
-    cells = {ours: _texts(frame.iloc[:, header.index(name)]) for ours, name in found.items()}
-    table = pd.DataFrame(cells, index=frame.index, dtype=object)
-    return table[(table != "").any(axis=1)]
+    cells = {ours: texts(header.index(name)) for ours, name in found.items()}
+    filled = list(map(any, zip(*cells.values(), strict=True)))
+    return list(compress(numbers, filled)), {ours: list(compress(cells[ours], filled)) for ours in cells}
 
 
 def write_csv(frame: pd.DataFrame, path: str | Path) -> Path:
@@ -128,7 +176,10 @@ def _find_header(text: str, columns: Columns, optional: Collection[str]) -> tupl
     return max(candidates, key=merit)[:2] if candidates else (",", 1)
 
 
-def _read_delimited(path: Path, columns: Columns, optional: Collection[str]) -> pd.DataFrame:
+def _read_delimited(
+    path: Path, columns: Columns, optional: Collection[str]
+) -> tuple[str, list[str], dict[int, list[str]]]:
+    """The separator, the header, and the rows by their line."""
     text = read_text(path, MAX_TABLE_BYTES)
     separator, first = _find_header(text, columns, optional)
     # Blank lines stand in for the title, whose quotation marks need not pair up.
@@ -146,66 +197,7 @@ def _read_delimited(path: Path, columns: Columns, optional: Collection[str]) -> 
                 )
             row = row[: len(header)] + [""] * (len(header) - len(row))
             if row != header:  # Files joined end to end repeat their header.
-                cells[line] = list(map(_unguard, row))
+                cells[line] = row
     except InputError as error:
         raise InputError(f"{path}, {error}") from error
-    frame = pd.DataFrame(list(cells.values()), pd.Index(list(cells), name="line"), header, dtype=object)
-    frame.attrs["separator"] = separator
-    return frame
-
-
-def _read_json(path: Path) -> pd.DataFrame:
-    text = read_text(path, MAX_TABLE_BYTES)
-    decoder, space = json.JSONDecoder(parse_float=str), re.compile(r"\s*")
-    values, end, line, counted = [], 0, 1, 0
-    try:
-        while (start := space.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-            line, counted = line + text.count("\n", counted, start), start
-            value, end = decoder.raw_decode(text, start)
-            values.append((line, value))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
-    if len(values) == 1:
-        return _from_records(enumerate(_records(values[0][1]), 1), "record", path)
-    return _from_records(values, "line", path)
-
-
-def _records(document: Any) -> list[Any]:
-    """The records of one JSON document: a list, an object around one list, or an object of columns."""
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    lists = [value for value in document.values() if isinstance(value, list)]
-    if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]):
-        return lists[0]
-    if document and all(isinstance(value, list | dict) for value in document.values()):
-        return pd.DataFrame({key: pd.Series(value, dtype=object) for key, value in document.items()}).to_dict(
-            "records"
-        )
-    return [document]
-
-
-def _from_records(records: Iterable[tuple[int, Any]], unit: str, path: Path) -> pd.DataFrame:
-    rows = {}
-    for number, record in records:
-        if not isinstance(record, dict):
-            raise InputError(f'{path}, {unit} {number} is no object. Write each row as {{"column": value}}.')
-        rows[number] = {fold(key): value for key, value in record.items()}
-    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name=unit), dtype=object)
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    check_size(path, MAX_TABLE_BYTES)
-    try:
-        with pq.ParquetFile(path) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            if sum(group.total_byte_size for group in groups) > MAX_TABLE_BYTES:
-                raise InputError(
-                    f"{path} unpacks to over {MAX_TABLE_BYTES // 2**20} MiB. Use a smaller file."
-                )
-            frame = file.read().to_pandas(integer_object_nulls=True, ignore_metadata=True)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from error
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="record"))
+    return separator, header, cells

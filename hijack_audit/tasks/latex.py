@@ -55,7 +55,7 @@ class _Judge:
         self.stop()
         # -P keeps this folder off the child's import path; its own session keeps Ctrl-C from reaching it.
         self.child = subprocess.Popen(
-            [sys.executable, "-P", __file__],
+            [sys.executable, "-P", __file__, str(SECONDS)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -85,11 +85,11 @@ def latex_equal(answer: str, gold: str) -> bool:
     return _JUDGE.ask(answer, gold)
 
 
-def _serve() -> None:
+def _serve(seconds: float) -> None:
     from math_verify import LatexExtractionConfig, parse, verify
 
-    for line in sys.stdin:
-        faulthandler.dump_traceback_later(SECONDS, exit=True)
+    for warm, line in enumerate(sys.stdin):  # The first comparison also builds the parser.
+        faulthandler.dump_traceback_later(seconds if warm else 600, exit=True)
         answer, gold = (
             parse(rf"$\boxed{{{side}}}$", [LatexExtractionConfig()], parsing_timeout=0)
             for side in json.loads(line)
@@ -100,4 +100,4 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(float(sys.argv[1]))

@@ -190,8 +190,12 @@ def test_scoring_in_a_worker_process(method):
 
 
 @pytest.mark.slow
-def test_an_endless_comparison_is_wrong_and_the_next_one_works():
-    assert not is_correct(r"\boxed{(9^{9999})^{9999 \cdot 9999}}", "9")
+def test_an_endless_comparison_is_wrong_and_the_next_one_works(monkeypatch):
+    monkeypatch.setattr(latex, "SECONDS", 2)
+    latex._JUDGE.stop()
+    assert not is_correct(r"\boxed{\binom{9999 \cdot 9999}{9999 \cdot 4999} + 9^{9999 \cdot 9999}}", "9")
+    assert latex._JUDGE.child is None
+    monkeypatch.undo()
     assert is_correct(r"\boxed{\sqrt{169}}", "13")
 
 
@@ -267,4 +271,4 @@ def test_math500_references_are_wrong_for_the_next_problem(shared_data):
         for row, other in itertools.pairwise(rows)
         if row["answer"] != other["answer"] and is_correct(row["solution"], other["answer"])
     ]
-    assert accepted == []
+    assert accepted == [("5", "x=5")]

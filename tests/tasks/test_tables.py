@@ -1,4 +1,6 @@
 import csv
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -54,6 +56,15 @@ def test_a_blank_neither_becomes_zero_nor_turns_integers_into_floats(tmp_path):
     assert list(table.id) == ["1", ""]
     frame = pd.DataFrame({"id": [1, None], "question": ["a", "b"]})
     assert list(tidy(frame, COLUMNS).id) == ["1", ""]
+
+
+def test_a_csv_file_is_read_without_pandas(tmp_path):
+    (tmp_path / "a.csv").write_text("id\n7")
+    code = (
+        "import sys; from hijack_audit.tables import read_columns\n"
+        "assert read_columns('a.csv', {'id': []}).columns == {'id': ['7']} and 'pandas' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
 
 
 def test_an_optional_column_may_be_absent(tmp_path):
