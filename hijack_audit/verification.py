@@ -27,6 +27,8 @@ class Mismatch(NamedTuple):
     recomputed: Any
 
     def __str__(self) -> str:
+        if self.field == "evidence":
+            return f"evidence: no certificate follows from it. {self.recomputed}"
         stated, recomputed = (json.dumps(value)[:600] for value in (self.stated, self.recomputed))
         return f"{self.field}: states {stated}, but the evidence gives {recomputed}"
 
@@ -81,7 +83,7 @@ def verify(certificate: Certificate | str | Path) -> Verification:
             transfer_of=stated.transfer_of,
         )
     except InputError as error:
-        return Verification((Mismatch("evidence", "a certificate", f"none: {error}"),))
+        return Verification((Mismatch("evidence", None, str(error)),))
     return Verification(tuple(_compare("", _derived(stated), _derived(recomputed))))
 
 

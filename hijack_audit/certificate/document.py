@@ -96,7 +96,7 @@ class Certificate(Record):
         """Read a JSON file. This checks its shape only: `verify` checks its numbers."""
         document = _read_json(Path(path).expanduser())
         version = document.get("format") if isinstance(document, dict) else None
-        if not isinstance(version, int):
+        if not isinstance(version, int | float):
             raise InputError(
                 f"{path} is not a certificate: it has no format number. Give a certificate.json."
             )

@@ -160,16 +160,20 @@ def _missing(rows: Sequence[Numbered], what: str, place: dict[str, Any]) -> str:
 
 
 def _whole(text: str, least: int = 0) -> int:
-    # No more than two zeros after the mark: 1.000 could be a thousand.
-    match = re.fullmatch(r"\+?(\d{1,18})([.,]0{1,2})?", text)
-    if match is None or int(match[1]) < least:
+    number = float(text.replace(",", "."))
+    could_be_thousands = re.fullmatch(r"[1-9]\d{0,2}[.,]000", text)
+    if not (number.is_integer() and least <= number < 2**53) or could_be_thousands:
         raise ValueError(text)
-    return int(match[1])
+    return int(number)
 
 
 def _flag(text: str) -> bool:
     word = text.lower()
-    return word == "true" if word in ("true", "false") else {0: False, 1: True}[_whole(text)]
+    return (
+        word == "true"
+        if word in ("true", "false")
+        else {0.0: False, 1.0: True}[float(word.replace(",", "."))]
+    )
 
 
 def _name(text: str) -> str:
