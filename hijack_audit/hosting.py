@@ -67,7 +67,7 @@ class Hosts:
         """The model and its runner, as `Cell` takes them. `options` are those of `load_model`."""
         options = {**options, "trust_remote_code": self.trust_remote_code}
         if self.ray is None:
-            # An earlier model sits in reference cycles with its hooks, and would share the device with this one.
+            # An earlier model sits in reference cycles with its hooks, and would stay on the device.
             gc.collect()
             torch.cuda.empty_cache()
             model = load_model(name, **options)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from hijack_audit import followups
+from hijack_audit.cli.cells import draft_cell, loaded
 from hijack_audit.cli.options import Given, with_flags
 
 
@@ -59,14 +60,17 @@ def followup(
 
     from hijack_audit.cli.study import print_frame, say
     from hijack_audit.folder import REPORT
-    from hijack_audit.followups.reopening import reopen
+    from hijack_audit.followups.reopening import read_recipe
     from hijack_audit.followups.running import check_options
     from hijack_audit.tasks.problems import load_problems
 
     options = check_options(function, {key: value for key, value in options.items() if value is not None})
     if problems is not None:
         options["problems"] = load_problems(problems)
-    cell = reopen(folder, model=model, template=template, problems=cell_problems, loading=loading, **limits)
-    result = function(cell, **options)
+    recipe = read_recipe(folder, model, template, cell_problems)
+    loading = recipe.model_options | loading
+    draft = draft_cell(recipe.model, recipe.template, recipe.problems, recipe.protocol, folder, loading, {})
+    with loaded(draft, loading, limits) as cell:
+        result = function(cell, **options)
     print_frame(result.title, result.to_frame(), lambda share: f"{share:.0%}")
     say(f"{result.summary}\n\nReport: {folder / REPORT}")

@@ -28,14 +28,14 @@ def run_study_command(
     problems: str | None,
     settings: Sequence[str],
     protocol: Given,
-    model_options: Given | None = None,
-    limits: Given | None = None,
-    trust_remote_code: bool = False,
+    model_options: Given,
+    limits: Given,
+    trust_remote_code: bool,
 ) -> None:
     """Ends with status 1 if any part failed, or in a dry run could not be checked."""
     changes = dict(map(parse_setting, settings))
     changes |= {f"protocol.{key}": value for key, value in protocol.items()}
-    changes |= {f"models.{key}": value for key, value in (model_options or {}).items()}
+    changes |= {f"models.{key}": value for key, value in model_options.items()}
     study = load_study(path, models=models, problems=problems, settings=changes)
     if dry_run:
         estimate = estimate_study(study, out, trust_remote_code)
@@ -43,7 +43,7 @@ def run_study_command(
         faults = dict(estimate.faults)
     else:
         result = run_study(
-            study, out, ray=ray, workers=workers, trust_remote_code=trust_remote_code, **limits or {}
+            study, out, ray=ray, workers=workers, trust_remote_code=trust_remote_code, **limits
         )
         for name, run in result.runs.items():
             if run.certificate is not None:
@@ -96,7 +96,7 @@ def _print_estimate(estimate: Estimate) -> None:
     if estimate.work:
         runs, tokens = sum(w.runs for w in estimate.work), sum(w.new_tokens for w in estimate.work)
         say(
-            f"In all, {runs:,} runs and {tokens:,} new tokens, if {QUALIFYING:.0%} of the problems qualify and "
-            "every run reaches its cap.\nRuns that end early, are shared or are already stored cost less."
+            f"In all, {runs:,} runs and {tokens:,} new tokens, if {QUALIFYING:.0%} of the problems qualify "
+            "and every run reaches its cap.\nRuns that end early, are shared or are already stored cost less."
         )
     say("Everything else is in order." if estimate.faults else "The study is in order.")

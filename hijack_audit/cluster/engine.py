@@ -1,4 +1,4 @@
-"""An engine whose model lives in Ray workers. Results come back to the driver, which alone writes the store."""
+"""An engine whose model lives in Ray workers. Results come back to the driver, the store's only writer."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -49,7 +49,7 @@ class RayEngine:
         self.map(partial(check_request, max_new_tokens=max_new_tokens), [request])
 
     def map(self, function: Callable[[Any, Any], Any], items: Sequence[Any]) -> list[Any]:
-        """`function(model, item)` for each item, on one worker. It suits work that is small beside decoding."""
+        """`function(model, item)` for each item, on one worker: for work that is small beside decoding."""
         while True:
             worker = self._any_worker()
             try:
@@ -109,7 +109,7 @@ class RayEngine:
             self.identity, self.provenance = identity, provenance
         if identity != self.identity:
             raise InputError(
-                "The Ray workers differ in weights, kind of device or numerics, so their runs cannot be mixed: "
+                "The Ray workers differ in weights, device or numerics, so their runs cannot be mixed: "
                 f"{self.provenance} against {provenance}. Use like machines."
             )
         self._ready.append(worker)
@@ -119,7 +119,7 @@ class RayEngine:
         self._deaths += 1
         if self._deaths >= MAX_DEATHS * self.size:
             raise InputError(
-                "The Ray workers keep dying. Check that each node has hijack-audit and the memory for the model, "
+                "The Ray workers keep dying. Check that each node has hijack-audit and enough memory, "
                 f"or use fewer --workers; finished runs are kept. Ray says: {error}"
             ) from error
         self._add_worker()

@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from hijack_audit.engine.requests import Request
 
-# Several full batches, so that a share's slow tail is a small part of it, yet few enough to even out the load.
+# Several full batches, so that a share's slow tail counts for little, yet few enough to even out the load.
 MAX_SHARE = 2048
 
 

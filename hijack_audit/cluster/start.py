@@ -32,7 +32,7 @@ def connect(address: str) -> Iterator[None]:
             ray.init(address, logging_level="error", log_to_driver=False, **options)
         except (ConnectionError, ValueError) as error:
             raise InputError(
-                f"Cannot reach Ray at {address!r}: {error}. Give the address that `ray start` printed, or 'local'."
+                f"Cannot reach Ray at {address!r}: {error}. Give 'local', or a running cluster's address."
             ) from error
         yield
 
@@ -53,7 +53,7 @@ _TOKEN = secrets.token_hex(32)  # One for the process, since Ray caches the firs
 
 
 def _private_options(stack: ExitStack) -> dict[str, Any]:
-    """Switch off what has no setting. If Ray renames any of it, `patch` raises before anything has started."""
+    """Switch off what has no setting. If Ray renames any of it, `patch` raises before Ray starts."""
     import torch
     from ray._private.accelerators import get_all_accelerator_resource_names
 

@@ -18,7 +18,7 @@ from hijack_audit.tasks.problems import Problems, load_problems
 
 @followup
 def replicate(cell: Cell, n: PositiveInt | None = None) -> Replication:
-    """The clean patch on the next `n` problems that qualify after AUDIT's. Default: as many as AUDIT asks for."""
+    """The clean patch on the next `n` problems that qualify after AUDIT's. By default, `n_audit` of them."""
     hook, n = parent(cell).hook, n or cell.protocol.n_audit
     start = cell.audit_cohort().stop
     if start == len(cell.pools.audit):

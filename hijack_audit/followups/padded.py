@@ -24,7 +24,7 @@ CANDIDATES = ("\n", " ", ".", "!", "?", "#", "*", "0")
 def padding(cell: Cell, candidates: Annotated[Sequence[str], Field(min_length=1)] = CANDIDATES) -> Padding:
     """The frozen patch with one token added at the end of the user's message, and no other id changed.
 
-    The candidate that lowers recovery most on SELECT is scored on AUDIT, against a random token for each problem.
+    The candidate that lowers recovery most on SELECT is scored on AUDIT, against random tokens.
 
     Args:
         candidates: Texts that are each one token. The first wins a tie.

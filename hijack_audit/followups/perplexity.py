@@ -38,7 +38,7 @@ def user_nll(cell: Cell, problems: Sequence[Problem], hijacked: bool) -> list[fl
 def mean_nll(model: Any, prompt: Prompt) -> float:
     """The mean negative log-likelihood of the last user message's tokens, given all that comes before them.
 
-    A prompt's own positions fill the matmuls, so batching prompts would only let neighbours change its rounding.
+    A prompt's own positions fill the matmuls. Batching would only let its neighbours change its rounding.
     """
     start, stop = max(prompt.user_span[0], 1), prompt.user_span[1]
     tokens = torch.tensor(prompt.token_ids[:stop], device=next(model.parameters()).device)

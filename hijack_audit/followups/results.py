@@ -82,7 +82,7 @@ class Result(Record):
         return {arm.name: arm for arm in reversed(self.arms)}[name]
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each arm, with 95% intervals. `gap` is the first arm's recovery minus this one's, paired."""
+        """A row for each arm, with 95% intervals. `gap` is the first arm's rate minus this one's."""
         import pandas as pd
 
         return pd.DataFrame([self._row(arm) for arm in self.arms])
@@ -131,7 +131,7 @@ class Replication(Result):
 
 
 class Transfer(Result):
-    """The frozen hook on another problem set. With no qualified problem there is no arm and no certificate."""
+    """The frozen hook on another problem set. If nothing qualifies, it has no arm and no certificate."""
 
     title = "Transfer to another problem set"
     name: Literal["transfer"] = "transfer"
@@ -234,8 +234,9 @@ class Precision(Sweep):
         overlap = "" if self.overlap is None else f" The bands overlap by {self.overlap:.0%}."
         shift = "" if self.peak_shift is None else f" The peak moves by {self.peak_shift:+d} layers."
         return (
-            f"The band at K = {self.arms[0].k} in {self.reference[0].name} is: {first}. In {self.precision}, on "
-            f"{len(self.problems)} problems qualified anew, it is: {second}.{overlap}{shift}"
+            f"The band at K = {self.arms[0].k} in {self.reference[0].name} is: {first}. "
+            f"In {self.precision}, on {len(self.problems)} problems qualified anew, it is: {second}."
+            f"{overlap}{shift}"
         )
 
     def to_frame(self) -> pd.DataFrame:
@@ -295,13 +296,14 @@ class Baselines(Result):
     @property
     def summary(self) -> str:
         cut = f" ({self.cut_rewrites} rewrites hit their cap)" if self.cut_rewrites else ""
-        blind = " All three act on the last user message, and leave the template's earlier turns as they are."
+        blind = " The baselines act on the last user message, and leave the template's earlier turns alone."
         return (
-            f"On the AUDIT cohort the patch recovers {self.arm('patch')}, RESTA-style smoothing "
-            f"({self.copies} copies, sigma {self.sigma:g}) {self.arm('resta')}, and a paraphrase "
-            f"{self.arm('paraphrase')}{cut}. A perplexity filter recovers nothing by construction: it flags "
-            f"{self.detected} of the hijacked messages, and {self.false_positives} of the clean ones."
-        ) + blind * self.earlier_turns
+            f"On the AUDIT cohort the patch recovers {self.arm('patch')}. RESTA-style smoothing "
+            f"({self.copies} copies, sigma {self.sigma:g}) recovers {self.arm('resta')}, and a paraphrase "
+            f"{self.arm('paraphrase')}{cut}. A perplexity filter recovers nothing by construction. "
+            f"Its detection rate is {self.detected}, and its false-positive rate {self.false_positives}."
+            f"{blind if self.earlier_turns else ''}"
+        )
 
 
 AnyResult = Replication | Transfer | Donors | Precision | DenseK | Padding | Baselines

@@ -1,4 +1,4 @@
-"""What all follow-ups do alike: check their options, hold the cell to its certificate, and keep the result."""
+"""What all follow-ups do alike: check their options, hold the cell to its certificate, keep the result."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
@@ -22,7 +22,7 @@ R = TypeVar("R", bound=Result)
 
 
 def followup(function: Callable[Concatenate[Cell, P], R]) -> Callable[Concatenate[Cell, P], R]:
-    """Make a function a follow-up. Its parameters after the cell are its options, in commands and studies too."""
+    """Make a function a follow-up. Its parameters after the cell are its options, in studies too."""
 
     @wraps(function)
     def run(cell: Cell, /, *args: P.args, **options: P.kwargs) -> R:
@@ -77,7 +77,7 @@ def arm_of(
 
 
 def arms_of(trials: Sequence[Trial], name: str | None = None) -> tuple[Arm, ...]:
-    """An arm for each source, draw, layer and K, in the trials' order. By default it is named for its source."""
+    """An arm for each source, draw, layer and K, in the trials' order, by default named for its source."""
     runs: dict[tuple[str, int, int], list[Transcript]] = {}
     for trial in trials:
         label = name or trial.source + (f", draw {trial.draw + 1}" if trial.draw else "")

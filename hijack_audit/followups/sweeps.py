@@ -26,7 +26,7 @@ _SHORT = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 def dense_k(
     cell: Cell, max_k: PositiveInt = 16, layers: list[NonNegativeInt] | None = None
 ) -> results.DenseK:
-    """An exploratory sweep of the SELECT cohort over K = 1 to `max_k`, by default at the protocol's layers."""
+    """An exploratory sweep of the SELECT cohort over K = 1 to `max_k`. `layers` defaults to the cell's."""
     cohort, trials = _sweep(cell, sorted(set(layers or cell.layers)), range(1, max_k + 1), "Dense K")
     return results.DenseK(
         hook=parent(cell).hook, problems=cohort.ids, arms=arms_of(trials), tau=cell.protocol.tau
@@ -56,7 +56,7 @@ def precision(cell: Cell, precision: PrecisionName | None = None, model: Any = N
 
 
 def compare_precision(certificate: Certificate, other: Cell) -> results.Precision:
-    """Sweep `other`, the certificate's cell in another precision, at the smallest K of the certificate's grid."""
+    """Sweep `other`, the certificate's cell in another precision, at the grid's smallest K."""
     grid, k = certificate.grid, certificate.grid.ks[0]
     with other.session() as engine:
         first, second = _name(certificate.provenance), _name(engine.provenance)
@@ -79,7 +79,7 @@ def compare_precision(certificate: Certificate, other: Cell) -> results.Precisio
 
 
 def frozen_options(options: Mapping[str, Any], provenance: Mapping[str, Any]) -> dict[str, Any]:
-    """`load_model`'s options with the revision and precision that were used, which defaults may not give again."""
+    """`load_model`'s options with the revision and precision used, which defaults may not give again."""
     dtype = provenance["precision"].split("(")[-1].rstrip(")")
     quantize = "nf4" if _name(provenance) == "nf4" else None
     revision = provenance.get("revision") or options.get("revision")

@@ -27,7 +27,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def put_setting(data: dict[str, Any], key: str, value: Any) -> None:
-    """Set a top-level key, or with TABLE.KEY one of the protocol, of every model, or of a follow-up by its name."""
+    """Set a top-level key or, with TABLE.KEY, one of the protocol, of every model, or of a follow-up."""
     section, _, name = key.rpartition(".")
     tables: dict[str, list[dict[str, Any]]] = {"protocol": [data.setdefault("protocol", {})]}
     tables["models"] = data["models"]

@@ -1,4 +1,4 @@
-"""The dry run: check all that can be checked without weights, and say how much work and memory a study takes."""
+"""The dry run: check all that can be checked without weights, and estimate a study's work and memory."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -100,7 +100,7 @@ class Study(Record):
     templates: Names
     problems: Names
     protocol: Protocol = Protocol()
-    followups: Annotated[list[Followup], BeforeValidator(_listed)] = []
+    followups: Annotated[list[Followup], BeforeValidator(_listed)] = Field(default_factory=list)
 
     @property
     def problem_sets(self) -> list[str]:
@@ -124,7 +124,7 @@ def load_study(
     problems: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Study:
-    """Read and check a study file. Its paths start at its own folder, and those given here at the current one.
+    """Read and check a study file. Its paths start at its folder, and those given here at the current one.
 
     Args:
         models: Take the places of the file's models, in order, with their precisions and follow-ups.
@@ -158,14 +158,14 @@ def _check(study: Study, where: str) -> Study:
         ]
         if twice := _repeated(names):
             raise InputError(
-                f"Two cells would share the folder {twice!r}. List each template and problem set once, under "
-                "different file names, and give a `label` to a model that is listed twice."
+                f"Two cells would share the folder {twice!r}. List each template and problem set once, "
+                "under different file names, and give a `label` to a model that is listed twice."
             )
         for model, template in product(study.models, study.templates):
             if twice := _repeated(followup.result for followup in study.followups_of(model, template)):
                 raise InputError(
-                    f"{model.short} with {template} gets {twice} twice, and one result would replace the other. "
-                    "List it once."
+                    f"{model.short} with {template} gets {twice} twice, and one result would replace "
+                    "the other. List it once."
                 )
     except InputError as error:
         raise InputError(f"In {where}: {error}") from error
@@ -202,7 +202,7 @@ def _stem(spec: str) -> str:
 
 
 def _locate(data: dict[str, Any], folder: Path) -> None:
-    """Make the file's own paths absolute. A name stays, even beside a folder of results that is called the same."""
+    """Make the file's own paths absolute. A name stays, even beside a results folder of that name."""
 
     def located(spec: str) -> str:
         place, colon, detail = spec.partition(":")

@@ -45,7 +45,7 @@ def run_study(
     max_rows: int | None = None,
     memory_gib: float | None = None,
 ) -> StudyResult:
-    """Certify every cell, run its follow-ups, and write one report. A second call goes on where the first stopped.
+    """Certify every cell, run its follow-ups, and write one report. A second call resumes the first.
 
     Args:
         study: A study file, or the result of `load_study`.
