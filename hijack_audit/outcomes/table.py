@@ -14,6 +14,7 @@ import numpy as np
 from hijack_audit.errors import InputError
 from hijack_audit.outcomes.arrays import AuditOutcomes, Outcome, RecoveryGrid, outcomes_frame
 from hijack_audit.protocol import Hook
+from hijack_audit.tables import frame_columns, read_columns, write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,29 +36,26 @@ _PAPER_NAMES = {"rand": "random", "cross": "cross-layer", "crosslayer": "cross-l
 
 def write_outcomes(path: str | Path, grid: RecoveryGrid, audit: AuditOutcomes | None = None) -> None:
     """Write outcomes.csv."""
-    from hijack_audit.tables import write_csv
-
     write_csv(outcomes_frame([*grid.rows(), *(audit.rows() if audit else ())]), path)
 
 
 def read_outcomes(table: str | Path | pd.DataFrame) -> tuple[RecoveryGrid, AuditOutcomes | None]:
     """The grid and the audit in a file or a DataFrame. The audit is None if there are no audit rows."""
-    from hijack_audit.tables import read_table, tidy
-
     optional = ("draw", "answered")
     if isinstance(table, str | Path):
-        frame = read_table(table, _COLUMNS, optional)
-        unit = frame.index.name
+        found = read_columns(table, _COLUMNS, optional)
+    elif hasattr(table, "iloc"):
+        found = frame_columns(table, _COLUMNS, optional)
     else:
-        frame, unit = tidy(table, _COLUMNS, optional), "row"
-    names = [f"{unit} {number}" for number in frame.index]
+        raise InputError(f"An outcome table is a path or a pandas DataFrame, not a {type(table).__name__}.")
+    names = [f"{found.unit} {number}" for number in found.numbers]
     columns = []
     for column, (parse, expected) in _PARSERS.items():
-        cells = frame[column].tolist() if column in frame else [""] * len(names)
+        cells = found.columns.get(column, [""] * len(names))
         parsed = {}
         for text in dict.fromkeys(cells):
             try:
-                parsed[text] = parse(text.strip())
+                parsed[text] = parse(text)
             except (KeyError, ValueError):
                 where = names[cells.index(text)].capitalize()
                 raise InputError(f"{where}: {column} is {text[:40]!r}. It must be {expected}.") from None

@@ -81,11 +81,12 @@ def test_plan_takes_the_protocol_and_flags(run, tmp_path):
     assert code == 0 and "D <= 20 points" in out and "At n = 60" in " ".join(out.split())
 
 
-def test_these_commands_import_neither_torch_nor_scipy_stats(run):
+def test_these_commands_import_nothing_slow(run):
     script = (
         "import sys; from hijack_audit.cli import app\n"
         "for line in ('certify outcomes.csv --out c.json', 'verify c.json', 'plan --clean 0.1'):\n"
         "    assert not app(line.split(), standalone_mode=False)\n"
+        "    assert line.startswith('plan') or not {'pandas', 'scipy'} & set(sys.modules)\n"
         "assert not {'torch', 'transformers', 'scipy.stats'} & set(sys.modules)"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

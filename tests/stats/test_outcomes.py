@@ -86,6 +86,7 @@ def test_an_answered_column_is_counted():
         (table().query("source != 'zero'"), r"no rows for the source 'zero'"),
         (table().query("cohort == 'audit'"), r"No row has cohort 'select'"),
         (table().query("cohort == 'select'"), r"hook to freeze is layer 4, K = 1"),
+        (table().to_dict("records"), r"a path or a pandas DataFrame, not a list"),
         (table().iloc[:0], r"No row has cohort 'select'"),
         (changed(slice(FIRST_AUDIT_ROW, None), layer=6), r"sit at layer 6, K = 1, but FREEZE picks layer 4"),
     ],
