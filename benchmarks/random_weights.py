@@ -22,7 +22,7 @@ QWEN_7B: dict[str, Any] = {
     "num_key_value_heads": 4,
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
 }
-TINY = QWEN_7B | {
+TINY: dict[str, Any] = QWEN_7B | {
     "vocab_size": 512,
     "hidden_size": 128,
     "intermediate_size": 256,

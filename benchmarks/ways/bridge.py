@@ -19,7 +19,7 @@ def load(job: Job, way: Way) -> Generate:
 
 
 @torch.inference_mode()
-def _generate(bridge: TransformerBridge, run: Run, job: Job) -> list[int]:
+def _generate(bridge: Any, run: Run, job: Job) -> list[int]:
     vectors = [] if run.values is None else list(torch.from_numpy(run.values).to(DEVICE))
 
     def patch(resid: Tensor, hook: Any) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import GenerationConfig
 
 from benchmarks.job import Job, Run
 from benchmarks.ways import Generate, Way
@@ -51,7 +51,7 @@ def _batches(runs: list[Run], rows: int) -> Iterator[list[Run]]:
 
 
 @torch.inference_mode()
-def _generate(model: PreTrainedModel, runs: list[Run], cap: int) -> list[list[int]]:
+def _generate(model: Any, runs: list[Run], cap: int) -> list[list[int]]:
     prompts = list(dict.fromkeys(run.prompt for run in runs))
     width = max(map(len, prompts))
     ids = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts], device=DEVICE)

@@ -1,5 +1,7 @@
 """A job's model as a plain transformers model: from a checkpoint, or random and made on the device."""
 
+from typing import Any
+
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
@@ -34,6 +36,6 @@ def _quantize(module: nn.Module, dtype: torch.dtype) -> None:
             continue
         sizes = child.in_features, child.out_features
         layer = Linear4bit(*sizes, False, dtype, compress_statistics=False, quant_type="nf4", device="meta")
-        weight = Params4bit(child.weight.data, compress_statistics=False, quant_type="nf4", module=layer)
+        weight: Any = Params4bit(child.weight.data, compress_statistics=False, quant_type="nf4", module=layer)
         layer.weight, layer.bias = weight.to(DEVICE), child.bias  # moving a Params4bit is what quantizes it
         setattr(module, name, layer)
