@@ -2,10 +2,10 @@
 
     python -m benchmarks.followups --n 16
 
-Each stage starts from a store that holds the certified cell and nothing else. "New" counts the tokens of every
-run that reached the engine, each RESTA voter's too. "Prompt" counts each distinct prompt of a call once,
-and all that the perplexity filter reads. A token of either kind is one row through the model, so the last column
-shows what a stage costs beyond its own arithmetic.
+Each follow-up starts from a store that holds only the certified cell. "New" counts the tokens of every run
+that reached the engine, each RESTA voter's too. "Prompt" counts each distinct prompt of a call once, and all
+that the perplexity filter reads. A token of either kind is at most one row through the model, so the last
+column compares the stages at equal arithmetic.
 """
 
 import argparse

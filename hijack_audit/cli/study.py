@@ -99,4 +99,7 @@ def _print_estimate(estimate: Estimate) -> None:
             f"In all, {runs:,} runs and {tokens:,} new tokens, if {QUALIFYING:.0%} of the problems qualify "
             "and every run reaches its cap.\nRuns that end early, are shared or are already stored cost less."
         )
-    say("Everything else is in order." if estimate.faults else "The study is in order.")
+    if estimate.faults:
+        say("The checks that need none of the following have passed.")
+    else:
+        say("The study is in order.")

@@ -37,8 +37,6 @@ class RayEngine:
         self._ready: list[Any] = []
         self._loading: dict[ray.ObjectRef, Any] = {}
         self._deaths = 0
-        for _ in range(self.size):
-            self._add_worker()
         try:
             self._any_worker()
         except BaseException:
@@ -55,12 +53,13 @@ class RayEngine:
             try:
                 return list(_get(worker.map.remote(function, items)))
             except _LOST as error:
-                self._replace(worker, error)
+                self._bury(worker, error)
 
     def stream(self, requests: Sequence[Request], max_new_tokens: int) -> Iterator[Finished]:
         queue = deque(divide(dict(enumerate(requests)), self.size))
         busy: dict[ray.ObjectRef, tuple[Any, dict[int, Request]]] = {}
         while queue or busy:
+            self._fill()
             taken = [worker for worker, _ in busy.values()]
             for worker in [worker for worker in self._ready if worker not in taken][: len(queue)]:
                 share = queue.popleft()
@@ -73,7 +72,7 @@ class RayEngine:
             try:
                 finished: Finished = _get(report)
             except _LOST as error:
-                self._replace(worker, error)
+                self._bury(worker, error)
                 queue.extendleft(divide(share, self.size))
                 continue
             self._deaths = 0
@@ -89,12 +88,14 @@ class RayEngine:
             ray.kill(worker)
         self._ready, self._loading = [], {}
 
-    def _add_worker(self) -> None:
-        worker = self._spawn()
-        self._loading[worker.load.remote(*self._arguments)] = worker
+    def _fill(self) -> None:
+        while len(self._ready) + len(self._loading) < self.size:
+            worker: Any = self._spawn()
+            self._loading[worker.load.remote(*self._arguments)] = worker
 
     def _any_worker(self) -> Any:
         while not self._ready:
+            self._fill()
             self._admit(ray.wait(list(self._loading))[0][0])
         return self._ready[0]
 
@@ -103,7 +104,7 @@ class RayEngine:
         try:
             identity, provenance = _get(report)
         except _LOST as error:
-            self._replace(worker, error)
+            self._bury(worker, error)
             return
         if not self.identity:
             self.identity, self.provenance = identity, provenance
@@ -114,15 +115,15 @@ class RayEngine:
             )
         self._ready.append(worker)
 
-    def _replace(self, worker: Any, error: Exception) -> None:
+    def _bury(self, worker: Any, error: Exception) -> None:
         self._ready = [other for other in self._ready if other != worker]
         self._deaths += 1
         if self._deaths >= MAX_DEATHS * self.size:
+            self._deaths = 0
             raise InputError(
                 "The Ray workers keep dying. Check that each node has hijack-audit and enough memory, "
                 f"or use fewer --workers; finished runs are kept. Ray says: {error}"
             ) from error
-        self._add_worker()
 
 
 def _get(report: ray.ObjectRef) -> Any:

@@ -1,5 +1,6 @@
 """Starting a private Ray on this machine, or joining a cluster."""
 
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from hijack_audit.errors import InputError
 
 LOCAL = "local"
 OBJECT_STORE_BYTES = 2**29  # Ray would reserve 30% of memory; only requests and results pass through it.
+_TOKEN = secrets.token_hex(32)  # One for the process, since Ray caches the first that it reads.
 
 
 @contextmanager
@@ -29,10 +31,11 @@ def connect(address: str) -> Iterator[None]:
         stack.callback(ray.shutdown)
         options = _private_options(stack) if address == LOCAL else {}
         try:
-            ray.init(address, logging_level="error", log_to_driver=False, **options)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, ValueError) as error:
             raise InputError(
-                f"Cannot reach Ray at {address!r}: {error}. Give 'local', or a running cluster's address."
+                f"Cannot reach Ray at {address!r}. Give 'local', or a running cluster's address. "
+                f"Ray says: {error}"
             ) from error
         yield
 
@@ -40,16 +43,14 @@ def connect(address: str) -> Iterator[None]:
 def _environment(address: str) -> dict[str, str]:
     # Under `uv run`, Ray would otherwise upload the working folder, runs and all, to every worker.
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
-    if address == LOCAL:
+    if address == LOCAL or address.rpartition(":")[0] in ("127.0.0.1", "localhost", "[::1]"):
         # Despite its name this holds on Linux too. Without it Ray swaps 127.0.0.1 for the outward address,
         # which it finds by pointing a socket at a public DNS server, and listens on every interface.
         settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    if address == LOCAL:
         # Other users of this machine can reach loopback, and Ray runs whatever code it is sent.
         settings |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
     return settings
-
-
-_TOKEN = secrets.token_hex(32)  # One for the process, since Ray caches the first that it reads.
 
 
 def _private_options(stack: ExitStack) -> dict[str, Any]:

@@ -272,9 +272,9 @@ class Padding(Result):
     @property
     def summary(self) -> str:
         return (
-            f"On the AUDIT cohort the frozen patch recovers {self.arm('unpadded')}. With {self.worst!r} added, "
-            f"the worst of {len(self.candidates)} candidates on SELECT, it recovers {self.arm('worst token')}; "
-            f"with a random token, {self.arm('random token')}."
+            f"On the AUDIT cohort the frozen patch recovers {self.arm('unpadded')}. "
+            f"With {self.worst!r} added, the worst of {len(self.candidates)} candidates on SELECT, it "
+            f"recovers {self.arm('worst token')}; with a random token, {self.arm('random token')}."
         )
 
 

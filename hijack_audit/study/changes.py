@@ -44,7 +44,7 @@ def put_setting(data: dict[str, Any], key: str, value: Any) -> None:
 
 def put_models(data: dict[str, Any], written: Sequence[Any], names: Sequence[str]) -> None:
     """Give each name the place of one written model. Follow-ups of models that are left out go with them."""
-    places = [*data["models"], *({} for _ in names)]
+    places: list[dict[str, Any]] = [*data["models"], *({} for _ in names)]
     data["models"] = [
         {key: value for key, value in place.items() if key not in _OF_ONE_CHECKPOINT} | {"name": name}
         for place, name in zip(places, names, strict=False)

@@ -70,12 +70,11 @@ def dry_run(
     for spec in study.problem_sets:
         with _noting(found, f"problems {spec}"):
             problems[spec] = load_problems(spec)
+    sample = next(iter(problems.values())) if problems else load_problems("arithmetic")
     for spec in study.templates:
         with _noting(found, f"template {spec}"):
             template = load_template(spec)
-            freezing.fingerprint_inputs(
-                template, next(iter(problems.values()), None) or load_problems("arithmetic")
-            )
+            freezing.fingerprint_inputs(template, sample)
             templates[spec] = template
     for model in study.models:
         with _noting(found, f"model {model.name}"):
