@@ -17,7 +17,7 @@ def test_default_bounds_keep_their_level_and_the_bootstrap_does_not(n):
     levels = np.array(enumeration.BUDGETS) / 3
     bounds = (enumeration.gaffke, enumeration.paper_bootstrap)
     intervals = np.array([enumeration.both_sides(bound, n, level) for bound in bounds for level in levels])
-    ours, theirs = enumeration.worst_errors(n, intervals, grid=200, steps=21).reshape(2, 3, 2)
+    ours, theirs = enumeration.worst_errors(n, intervals).reshape(2, 3, 2)
     assert (ours <= levels[:, None] + 1e-12).all()
     assert (ours > levels[:, None] / 2).all(), "the search should come near the level"
     assert (theirs > levels[:, None]).all()
