@@ -19,6 +19,10 @@ def browser(chromium):
         yield driver.chromium.launch(executable_path=chromium, args=offline)
 
 
+def is_local(request):
+    return request.is_navigation_request() or request.url.startswith("blob:")
+
+
 @pytest.fixture
 def visit(browser):
     """Open a file. The page must not raise, log an error, run injected code or ask for anything."""
@@ -26,7 +30,7 @@ def visit(browser):
     page.set_default_timeout(120_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
+    page.on("request", lambda request: is_local(request) or faults.append(request.url))
 
     def visit(path, width=1100):
         page.set_viewport_size({"width": width, "height": 800})
@@ -81,6 +85,16 @@ def test_a_square_leads_to_its_problems_and_a_problem_to_its_runs(visit, paper_r
     check_runs(sources, next(trial for trial in own if (trial.source, trial.draw) == ("random", 2)))
     shown = sources.locator(".sources pre").all_text_contents()
     assert sorted(shown) == sorted(trial.patched.text + "∎" for trial in own)
+
+
+def test_a_figure_has_hover_text_and_saves_as_svg(visit, paper_run):
+    page = visit(write_report(paper_run))
+    plot = page.locator("#contrasts .plot").first
+    plot.locator(".point").first.hover(force=True)
+    expect(plot.locator(".hovertext")).to_contain_text(str(paper_run.certificate.contrasts["random"]))
+    with page.expect_download() as download:
+        plot.locator(".modebar-btn").first.click()
+    assert "clean − random" in download.value.path().read_text("utf-8")
 
 
 @pytest.mark.parametrize(("width", "next_layer", "next_k"), [(1100, "Right", "Down"), (340, "Down", "Right")])

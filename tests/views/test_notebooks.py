@@ -45,7 +45,7 @@ def test_a_notebook_runs_on_a_real_model(path, figures, words, tmp_path):
     shown = execute(path, tmp_path)
     assert sum(FIGURE in data for data in shown) == figures
     assert words in views(shown)
-    assert "False" not in [data["text/plain"] for data in shown]
+    assert "False" not in [data.get("text/plain") for data in shown]
 
 
 @pytest.mark.slow
