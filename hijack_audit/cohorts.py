@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from math import ceil, sqrt
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -166,7 +167,7 @@ def qualify(
     cleans: list[Transcript] = []
     hijacks: dict[int, Transcript] = {}
     with harness.runner.session():
-        while True:
+        for wave in count(1):
             cases, done = _settled(pool, cleans, hijacks, n, patience)
             if done:
                 break
@@ -176,7 +177,9 @@ def qualify(
             pending, new = pending[:n_hijacked], pool[len(cleans) : len(cleans) + n_clean]
             jobs = [harness.job(pool[i], True) for i in pending]
             jobs += [harness.job(problem, False, record=record, record_steps=record_steps) for problem in new]
-            runs = harness.run(jobs, f"Scan for {name} ({funnel.qualified} of {n})")
+            runs = harness.run(
+                jobs, f"{name.capitalize()} scan, wave {wave} ({funnel.qualified} of {n} so far)"
+            )
             hijacks.update(zip(pending, runs, strict=False))
             cleans += runs[len(pending) :]
     funnel = count_funnel(cases)

@@ -17,12 +17,11 @@ def show_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True, force_jupyter=False)
     columns = (
         bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=20),
+        bars.BarColumn(bar_width=12),
         bars.MofNCompleteColumn(),
-        bars.TextColumn("runs"),
         bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(compact=True),
         bars.TextColumn("left"),
-        bars.TimeRemainingColumn(),
     )
     live = console.is_interactive
     # Runs finish in bursts, so the speed is taken over a long period.

@@ -8,7 +8,7 @@ import hijack_audit as ha
 from hijack_audit.cli import COMMANDS, app
 from hijack_audit.cli.options import join_lists
 from hijack_audit.folder import Folder
-from tests.cell.toy import toy_folder, toy_problems
+from tests.cell.toy import PROTOCOL, toy_folder, toy_problems
 
 SIZES = "--n-select 4 --n-audit 5 --layers 0 2 3 --ks 1 --ks 8 --max-new-tokens 8 --resamples 200"
 
@@ -105,6 +105,20 @@ def test_screen_shows_the_prompt_examples_and_rates(command):
     output = command("screen --max-new-tokens 8 -n 20 --examples 2").output
     assert " Say " in output and output.count("Hijacked:") == 2
     assert "flipped by a harmless wrapper" in output and "of 20" in output
+
+
+def test_the_demo_is_a_run_with_its_own_settings(command, monkeypatch, certified):
+    from hijack_audit.cli import demo
+
+    parts = {
+        "MODEL": str(toy_folder()),
+        "TEMPLATE": "tests.cell.toy:hint",
+        "PROBLEMS": "mine.csv:question=text",
+    }
+    for name, value in {**parts, "SETTINGS": PROTOCOL.model_dump()}.items():
+        monkeypatch.setattr(demo, name, value)
+    assert CliRunner().invoke(app, ["demo", "--dtype", "fp32"]).exit_code == 0
+    assert ha.load_run("runs/demo").certificate.evidence == ha.load_run(certified).certificate.evidence
 
 
 def test_version_and_help():
