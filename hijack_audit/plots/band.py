@@ -86,7 +86,7 @@ def held_out_gap(subject: Any, k: int | None = None, protocol: Protocol | None =
         words = f"No held-out gap: the band is empty or full in {splits - len(gaps):,} of {splits:,} splits."
         figure.add_annotation(text=plain(words, 36), x=0.5, y=0.5, xref="paper", yref="paper")
         return figure.update_xaxes(visible=False).update_yaxes(visible=False)
-    counts, edges = np.histogram(gaps, bins=32, range=(min(gaps.min(), 0) - 1, max(gaps.max(), 0) + 1))
+    counts, edges = np.histogram(gaps, bins=32, range=(min(gaps.min(), 0) - 5, max(gaps.max(), 0) + 5))
     notes = [
         f"{low:+.1f} to {high:+.1f} points: {count:,} of {len(gaps):,} usable splits"
         for low, high, count in zip(edges, edges[1:], counts, strict=False)

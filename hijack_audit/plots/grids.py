@@ -46,6 +46,7 @@ def _panels(sweeps: dict[str, Sweep], columns: int) -> go.Figure:
     most_ks = max(len(sweep.grid.ks) for sweep in sweeps.values())
     panel = min(max(60, most_ks * (38 if columns == 1 else 24)), 480)
     inner = rows * (panel + _BETWEEN_PANELS) - _BETWEEN_PANELS
+    k_title = "Patch length K" if panel > 100 else "K"
     top = 68 if any(sweeps) else 36
     figure = new_figure(inner + top + 52, margin={"t": top, "b": 52})
     figure.set_subplots(
@@ -58,7 +59,7 @@ def _panels(sweeps: dict[str, Sweep], columns: int) -> go.Figure:
         place = {"row": index // columns + 1, "col": index % columns + 1}
         _draw(figure, sweep, place, columns)
         figure.update_xaxes(title="Layer" if index + columns >= len(sweeps) else None, **place)
-        figure.update_yaxes(title="Patch length K" if place["col"] == 1 else None, **place)
+        figure.update_yaxes(title=k_title if place["col"] == 1 else None, **place)
         if name:
             corner = {"xref": "x domain", "yref": "y domain", "xanchor": "left", "yanchor": "bottom"}
             title = {"text": plain(name, 84 // columns), "align": "left", "font": {"color": INK}}

@@ -92,4 +92,6 @@ def rule(figure: go.Figure, axis: str, value: float, label: str = "", dashed: bo
     figure.add_shape(type="line", line=line, **ends, **axes)
     if label:
         place = {axis: value, across: 1, **axes}
-        figure.add_annotation(text=label, **place, **{f"{across}anchor": "bottom" if axis == "x" else "left"})
+        figure.add_annotation(
+            text=label, borderpad=3, **place, **{f"{across}anchor": "bottom" if axis == "x" else "left"}
+        )
