@@ -111,6 +111,10 @@ class Study(Record):
     def followups_of(self, model: Model, template: str) -> list[Followup]:
         return [followup for followup in self.followups if followup.applies(model, template)]
 
+    def cells_of(self, model: Model) -> dict[str, tuple[str, str]]:
+        """The template and problem set of each of the model's cells, by name."""
+        return {self.cell_name(model, *specs): specs for specs in product(self.templates, self.problems)}
+
     def cell_name(self, model: Model, template: str, problems: str) -> str:
         """The name of a cell's folder."""
         parts = [model.short, *(_stem(spec) for spec in [template, problems][: 1 + (len(self.problems) > 1)])]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from hijack_audit import followups
 from hijack_audit.cell import Cell
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
-from hijack_audit.folder import Origin
+from hijack_audit.folder import CERTIFICATE, Origin
 from hijack_audit.followups.running import keep
 from hijack_audit.followups.sweeps import compare_precision, other_precision
 from hijack_audit.hosting import Hosts
@@ -27,7 +26,7 @@ from hijack_audit.tasks.templates import Template, load_template
 
 @dataclass(frozen=True)
 class StudyResult:
-    """The certified cells by name, and why each other cell, or `cell: follow-up`, failed."""
+    """The certified cells by name, and for each `cell` or `cell: follow-up` that failed, why."""
 
     runs: Mapping[str, Run]
     failures: Mapping[str, str]
@@ -64,7 +63,7 @@ def run_study(
         work = _Work(study, root, hosts, templates, problems)
         for model in study.models:
             work.run_model(model)
-        runs = {name: load_run(root / name) for name in work.certificates}
+        runs = work.runs()
         return StudyResult(runs, work.failures, write_study_report(root, runs, work.failures))
 
 
@@ -78,15 +77,24 @@ class _Work:
     certificates: dict[str, Certificate] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
+    def runs(self) -> dict[str, Run]:
+        """A cell that an earlier call certified stays in the report, even if it failed this time."""
+        runs = {}
+        for model in self.study.models:
+            for name in self.study.cells_of(model):
+                if (self.root / name / CERTIFICATE).exists():
+                    with self._attempt(name):
+                        runs[name] = load_run(self.root / name)
+        return runs
+
     def run_model(self, model: Model) -> None:
         """Other precisions come last, so that the device never holds two models."""
-        study = self.study
-        cells = {study.cell_name(model, *specs): specs for specs in product(study.templates, study.problems)}
+        cells = self.study.cells_of(model)
         with self._attempt(*cells):
             self._run_cells(model, cells)
         checks: dict[str | None, dict[str, tuple[str, str]]] = {}
         for name in filter(self.certificates.__contains__, cells):
-            for followup in study.followups_of(model, cells[name][0]):
+            for followup in self.study.followups_of(model, cells[name][0]):
                 if followup.function is followups.precision:
                     checks.setdefault(followup.options["precision"], {})[name] = cells[name]
         for precision, chosen in checks.items():

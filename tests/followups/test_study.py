@@ -73,6 +73,13 @@ def test_a_clean_run_serves_every_template(folder, generated):
     assert len(plain) == len(set(plain)) > 30
 
 
+def test_a_rerun_that_fails_keeps_the_certified_cells_in_the_report(folder):
+    Path("cell").rename("missing--wrap")
+    path = write('models = "./missing"\ntemplates = "wrap.toml"\nproblems = "first.jsonl"')
+    result = ha.run_study(path, ".", progress=False)
+    assert list(result.runs) == list(result.failures) == ["missing--wrap"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
