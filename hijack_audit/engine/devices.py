@@ -1,5 +1,7 @@
 """What the machine offers: devices, fast dtypes and free memory."""
 
+import ctypes
+import platform
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,6 +45,14 @@ def free_memory(device: torch.device) -> int:
         limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
         free = min(free, limit - psutil.Process().memory_info().rss)
     return max(free, 0)
+
+
+def keep_freed_pages() -> None:
+    """Stop glibc from returning each step's activations to the kernel, which must then zero them for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

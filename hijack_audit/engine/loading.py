@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
+from hijack_audit.engine import legacy
 from hijack_audit.engine.devices import best_device, has_fast_bf16
 from hijack_audit.errors import InputError
 
@@ -52,7 +53,7 @@ def load_model(
     name, place = os.fspath(name), best_device(device)
     _check_choice("backend", backend, BACKENDS)
     if backend == "hooked_transformer":
-        _check_hooked_transformer(quantize, device_map)
+        legacy.check_available(quantize, device_map)
     if isinstance(dtype, str):
         dtype = DTYPES[_check_choice("dtype", dtype.lower(), tuple(DTYPES))]
     dtype = dtype or (torch.bfloat16 if has_fast_bf16(place) else torch.float32)
@@ -70,6 +71,9 @@ def load_model(
         hf_model = AutoModelForCausalLM.from_pretrained(
             name, revision=revision, trust_remote_code=trust_remote_code, **options
         )
+    if not Path(name).is_dir():
+        cached = try_to_load_from_cache(name, "config.json", revision=revision)
+        hf_model.config._commit_hash = Path(cached).parent.name if isinstance(cached, str) else revision
     for module in hf_model.modules():
         # bitsandbytes would otherwise repack these in place on first use, rounding their scales to bf16.
         if hasattr(module, "support_avx512bf16_for_cpu"):
@@ -99,44 +103,24 @@ def load_tokenizer(
 
 def _wrap(hf_model: Any, tokenizer: Any, name: str, backend: str) -> Any:
     # TransformerLens takes seconds to import, so bad arguments are refused before it.
-    import transformer_lens
-
     from hijack_audit.engine.hooked import HookedModel, context_window
 
     if backend == "fast":
         return HookedModel(hf_model, tokenizer)
-    shared = {
-        "hf_model": hf_model,
-        "tokenizer": tokenizer,
-        "dtype": hf_model.dtype,
-        "device": str(hf_model.device),
-    }
-    with _explained(name):
-        if backend == "bridge":
-            from transformer_lens.model_bridge import TransformerBridge
+    if backend == "hooked_transformer":
+        return legacy.to_hooked_transformer(hf_model, tokenizer, name, context_window(hf_model.config))
+    from transformer_lens.model_bridge import TransformerBridge
 
-            return TransformerBridge.boot_transformers(name, **shared)
-        model = transformer_lens.HookedTransformer.from_pretrained_no_processing(
-            name, n_ctx=min(context_window(hf_model.config), 4096), **shared
+    with _explained(name):
+        return TransformerBridge.boot_transformers(
+            name, hf_model=hf_model, tokenizer=tokenizer, dtype=hf_model.dtype, device=str(hf_model.device)
         )
-    model.generation_config = hf_model.generation_config
-    return model
 
 
 def _check_choice(argument: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise InputError(f"Unknown {argument} {value!r}. Use one of: {', '.join(choices)}.")
     return value
-
-
-def _check_hooked_transformer(quantize: str | None, device_map: object) -> None:
-    if int(version("transformer-lens").split(".")[0]) >= 4:
-        raise InputError(
-            "TransformerLens 4 has no HookedTransformer. Install hijack-audit with its hooked-transformer extra, "
-            'or use backend="fast".'
-        )
-    if quantize or device_map:
-        raise InputError('A HookedTransformer takes neither quantize nor device_map. Use backend="fast".')
 
 
 @contextmanager

@@ -38,10 +38,12 @@ class Stats:
         tokens: Tokens in finished generations.
         steps: Forward passes.
         block_rows: Evaluations of one block at one position.
-        unshared_block_rows: What those would be if runs shared nothing but one prefill of each prompt.
+        missed_block_rows: Those of them that were spent on guessed tokens that were wrong.
+        unshared_block_rows: What the rest would be if runs shared nothing but one prefill of each prompt.
     """
 
     tokens: int = 0
     steps: int = 0
     block_rows: int = 0
+    missed_block_rows: int = 0
     unshared_block_rows: int = 0

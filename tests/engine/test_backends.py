@@ -11,6 +11,7 @@ from tests.engine.reference import prompt, sweep, tokens
 from tests.tiny import tiny_folder, tiny_model
 
 LEGACY = version("transformer-lens").startswith("3.")
+needs_legacy = pytest.mark.skipif(not LEGACY, reason="needs the hooked-transformer extra")
 
 
 def assert_same_tokens(ours, theirs):
@@ -51,15 +52,23 @@ def test_hooked_transformer_names_its_extra():
         tiny_model(backend="hooked_transformer")
 
 
-@pytest.mark.skipif(not LEGACY, reason="needs the hooked-transformer extra")
-@pytest.mark.parametrize("loader", ["load_model", "user"])
-def test_a_hooked_transformer_gives_the_same_tokens(loader):
+@needs_legacy
+@pytest.mark.parametrize("arch", ["llama", "qwen2", "gpt2"])
+def test_a_hooked_transformer_gives_the_same_tokens(arch):
+    theirs = tiny_model(arch, backend="hooked_transformer")
+    assert type(theirs).__name__ == "HookedTransformer"
+    assert_same_tokens(tiny_model(arch), theirs)
+
+
+@needs_legacy
+def test_a_hooked_transformer_that_the_user_loaded_works():
     from transformer_lens import HookedTransformer
 
-    name = "openai-community/gpt2"
-    if loader == "user":
-        theirs = HookedTransformer.from_pretrained("gpt2", device="cpu")
-    else:
-        theirs = load_model(name, dtype="fp32", device="cpu", backend="hooked_transformer")
-    assert isinstance(theirs, HookedTransformer)
-    assert_same_tokens(load_model(name, dtype="fp32", device="cpu"), theirs)
+    ours = load_model("openai-community/gpt2", dtype="fp32", device="cpu")
+    assert_same_tokens(ours, HookedTransformer.from_pretrained("gpt2", device="cpu"))
+
+
+@needs_legacy
+def test_an_architecture_that_hooked_transformer_lacks_is_refused():
+    with pytest.raises(InputError, match="cannot reproduce this Olmo2ForCausalLM"):
+        tiny_model("olmo2", backend="hooked_transformer")

@@ -8,6 +8,7 @@ import torch
 from hijack_audit import Engine, Request, load_model
 from hijack_audit.engine.fast.attention import attend, attend_gathered
 from hijack_audit.engine.fast.linear import WholeVectors
+from hijack_audit.engine.fast.screen import Screen
 from tests.conftest import SMOL
 from tests.engine.reference import noise, prompt, resid, run, sweep, tokens
 from tests.tiny import tiny_model
@@ -93,3 +94,15 @@ def test_the_attention_kernel_matches_torch(device, dtype):
     tolerance = 1e-5 if dtype == torch.float32 else 2e-2
     ours = attend(query, store, table, seats, lengths, 0.2).float()
     torch.testing.assert_close(ours, plain, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_int8_screen_picks_the_true_argmax_among_near_and_exact_ties(dtype):
+    # Small integers make every sum exact, so the expected ties do not depend on the order of summing.
+    weight = (300 * noise(1, 64) + noise(500, 64, seed=1)).round().to(dtype)
+    weight[[7, 400]] = weight[[450, 20]]
+    hidden = (noise(200, 64, seed=2) * noise(200, 64, seed=3) * 8).round().to(dtype)
+    hidden[0] = 0
+    expected = (hidden.double() @ weight.double().T).to(dtype).argmax(-1)
+    assert len(expected.unique()) > 20
+    assert torch.equal(Screen(weight)(hidden), expected)

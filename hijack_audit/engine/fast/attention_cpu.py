@@ -12,10 +12,18 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hijack_audit.engine.fast.simd import WIDTH, fma, fold, load, prefetch, splat, store
-
-# OpenMP first: torch's threads then do the work, and no second pool competes with them.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+from hijack_audit.engine.fast.simd import (
+    WIDTH,
+    as_array,
+    fma,
+    fold,
+    largest,
+    load,
+    match_threads,
+    prefetch,
+    splat,
+    store,
+)
 
 
 def attend_cpu(
@@ -28,12 +36,7 @@ def attend_cpu(
 ) -> Float[Tensor, "row kv_head group d_head"]:
     scaled = (query.float() * scale).contiguous()
     out = torch.empty_like(scaled)
-    pairs = store.view(torch.int16) if store.dtype == torch.bfloat16 else store
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    arrays = (tensor.numpy() for tensor in (scaled, pairs, table, seats, lengths, out))
-    _kernel(query.shape[-1])(*arrays, threads)
-    torch.set_num_threads(threads) if torch.get_num_threads() != threads else None
+    _kernel(query.shape[-1])(*map(as_array, (scaled, store, table, seats, lengths, out)), match_threads())
     return out
 
 
@@ -53,15 +56,6 @@ def _exp(x: Any) -> Any:
 def _exponentiate(scores: Float[np.ndarray, " pos"], peak: float) -> None:
     for at in range(len(scores)):
         scores[at] = _exp(scores[at] - peak)
-
-
-@numba.njit(fastmath=True, cache=True)
-def _largest(scores: Float[np.ndarray, " pos"]) -> Any:
-    # As integers, with negative floats flipped into order: LLVM vectorises that maximum.
-    top = np.int32(-(2**31))
-    for bits in scores.view(np.int32):
-        top = max(top, np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
-    return np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)).view(np.float32)
 
 
 @numba.njit(fastmath={"reassoc", "nsz"}, cache=True)
@@ -110,7 +104,7 @@ def _kernel(d_head: int) -> Any:
                                 store(partial, at * WIDTH, fold(both[0], both[1]))
                         store(scores, start, load(partial, 0))
 
-                    _exponentiate(scores[:padded], _largest(scores[:padded]))
+                    _exponentiate(scores[:padded], largest(scores[:padded]))
                     scores[length:padded] = 0
                     share = splat(1 / _total(scores[:padded]))
                     for dim in range(0, d_head, WIDTH):

@@ -3,6 +3,7 @@
 Runs share a slot by listing it. A slot is free when no run does.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,11 +18,8 @@ Slots = Int[np.ndarray, "*token"]
 
 class Cache:
     def __init__(self, twin: Twin, n_slots: int, max_length: int) -> None:
-        # Untouched pages cost nothing, and the lowest free slots are used first.
-        self.layers: list[Float[Tensor, "kv_head slot 2 d_head"]] = [
-            torch.empty(twin.kv_heads, n_slots, 2, twin.d_head, dtype=twin.cache_dtype, device=device)
-            for device in twin.devices
-        ]
+        shape = twin.kv_heads, n_slots, 2, twin.d_head
+        self.layers = [_reserve(shape, twin.cache_dtype, device) for device in twin.devices]
         self.users = np.zeros(n_slots, np.int32)
         self.table: Int[np.ndarray, "seat pos"] = np.zeros((16, max_length), np.int32)
         self._seats = list(range(16))
@@ -50,3 +48,15 @@ class Cache:
 
     def unlist(self, seats: Slots, positions: Slots) -> None:
         np.subtract.at(self.users, self.table[seats, positions], np.int32(1))
+
+
+def _reserve(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Float[Tensor, "kv_head slot 2 d_head"]:
+    """On the CPU, pages cost nothing until they are touched, and the lowest free slots are used first."""
+    if device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)  # NumPy asks for huge pages, which scattered reads need
+    start = -memory.ctypes.data % 64
+    return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)

@@ -1,6 +1,7 @@
 """Admission, prefill and steps of the fast decoder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Int
@@ -9,6 +10,7 @@ from hijack_audit.engine.devices import free_memory
 from hijack_audit.engine.fast.cache import Cache
 from hijack_audit.engine.fast.drafts import Drafter
 from hijack_audit.engine.fast.forward import Rows, forward
+from hijack_audit.engine.fast.graphs import Graphs
 from hijack_audit.engine.fast.plan import Plan, Track, depth_of
 from hijack_audit.engine.fast.twin import Twin
 from hijack_audit.engine.interventions import Placement, intervene
@@ -18,7 +20,7 @@ from hijack_audit.errors import InputError
 
 # Rows at which matmuls stop getting faster, rows that cost little more than one, and prompt tokens a step.
 BUSY_ROWS = {"cpu": 160, "cuda": 2048, "mps": 256}
-FREE_ROWS = {"cpu": 24, "cuda": 384, "mps": 16}
+FREE_ROWS = {"cpu": 12, "cuda": 64, "mps": 16}
 PREFILL_ROWS = {"cpu": 768, "cuda": 8192, "mps": 1024}
 MAX_DRAFT = 7
 
@@ -33,6 +35,7 @@ class FastDecoder:
         longest = max(len(run.prompt) for run in runs) + self.cap
         self.cache = Cache(twin, self._pool_size(runs, longest, memory), longest)
         self.tracks: dict[Run, Track] = {}
+        self.graphs = Graphs(twin, self.cache)
         self.drafter = Drafter()
         self.prefills: list[
             tuple[Track, int]
@@ -84,7 +87,8 @@ class FastDecoder:
     def step(self, runs: Sequence[Run]) -> list[list[int]]:
         tracks = [self.tracks[run] for run in runs]
         plan = Plan(tracks, self.n_layers)
-        fed = self._tokens_to_feed(plan, runs)
+        guided = any(len(run.tokens) < run.guided_steps for run in runs)
+        fed = self._tokens_to_feed(plan, guided)
         lanes, width = fed.shape
         slots = self.cache.unused(fed.size)
         if len(slots) < fed.size:
@@ -96,8 +100,12 @@ class FastDecoder:
             track.cached += width
 
         rows = self._rows(plan, fed)
-        with intervene(self.twin.model, runs, self._placement(plan, rows), self.twin.devices[0]):
-            best = forward(self.twin, self.cache, rows).reshape(lanes, width)
+        if not guided and self.graphs.takes(rows):
+            rows = replace(rows, entered=[fed.size] * len(rows.entered))
+            best = self.graphs.forward(rows).reshape(lanes, width)
+        else:
+            with intervene(self.twin.model, runs, self._placement(plan, rows), self.twin.devices[0]):
+                best = forward(self.twin, self.cache, rows).reshape(lanes, width)
 
         # A guess counts while it, and each before it, is what the model chose.
         kept = 1 + np.cumprod(fed[:, 1:] == best[:, :-1], axis=1).sum(1)
@@ -109,7 +117,7 @@ class FastDecoder:
             tokens = choices[track.lane]
             track.cached -= width - len(tokens)
             track.history = (roots[track.lane], len(tokens))
-        self._account(plan, rows, runs)
+        self._account(plan, rows, runs, kept)
         return [choices[track.lane] for track in tracks]
 
     @property
@@ -144,12 +152,11 @@ class FastDecoder:
         self.opening, self.opening_seat = tokens, self.cache.take_seat()
         self.cache.write(self.opening_seat, np.arange(len(tokens)), slots[: len(tokens)])
 
-    def _tokens_to_feed(self, plan: Plan, runs: Sequence[Run]) -> Int[np.ndarray, "lane width"]:
+    def _tokens_to_feed(self, plan: Plan, guided: bool) -> Int[np.ndarray, "lane width"]:
         """Each lane's newest token, and guesses at its next ones where rows are free."""
         leads = [track.run for track in plan.leads]
         guesses = min(MAX_DRAFT, FREE_ROWS[self.kind] // len(leads) - 1)
         if guesses > 0:
-            guided = any(len(run.tokens) < run.guided_steps for run in runs)
             left = self.cap - max(len(run.tokens) for run in leads) - 1
             guesses = 0 if guided else min(guesses, left, self.cache.free // len(leads) - 1)
         roots = leads[: plan.root.max() + 1]
@@ -194,10 +201,15 @@ class FastDecoder:
 
         return Placement(row, prompt)
 
-    def _account(self, plan: Plan, rows: Rows, runs: Sequence[Run]) -> None:
+    def _account(self, plan: Plan, rows: Rows, runs: Sequence[Run], kept: Int[np.ndarray, " lane"]) -> None:
         self.prefills = []
         self.stats.steps += 1
         self.stats.block_rows += sum(rows.entered[:-1])
+        width = (len(rows.tokens) - rows.first_lane) // len(kept)
+        missed = np.cumsum(width - kept)
+        self.stats.missed_block_rows += int(
+            missed[(np.array(rows.entered[:-1]) - rows.first_lane) // width - 1].sum()
+        )
         self.load = sum(plan.entered[:-1]) / self.n_layers
         expected = self._expected
         self.spare = self.cache.free - sum(max(expected // 4, expected - len(run.tokens)) for run in runs)

@@ -43,10 +43,10 @@ class RowLinear(nn.Module):
         weight = self._prepared() if self.kept is None else self.kept
         rows = x.reshape(-1, x.shape[-1]).to(self.compute)
         count = len(rows)
-        # oneDNN has another kernel for one row, and compiles one for each row count that it meets.
-        multiple = _TILE if not self.onednn else 2 if count <= 32 else 4 if count <= 256 else 16
-        if count % multiple:
-            rows = nn.functional.pad(rows, (0, 0, 0, -count % multiple))
+        if (
+            missing := max(2 - count, 0) if self.onednn else -count % _TILE
+        ):  # oneDNN has another kernel for one row
+            rows = nn.functional.pad(rows, (0, 0, 0, missing))
         if self.onednn:
             out = torch.ops.mkldnn._linear_pointwise(rows, weight, self.bias, "none", [], "")
         else:  # any BLAS repeats itself on one shape

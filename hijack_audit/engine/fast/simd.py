@@ -6,10 +6,17 @@ fixed order of rounding. Arrays are addressed by flat offset, and hold float32, 
 
 from typing import Any
 
+import numba
+import numpy as np
+import torch
+from jaxtyping import Float, Shaped
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+# OpenMP first: torch's threads then do the work, and no second pool competes with them.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
 
 WIDTH = 16
 _I32 = ir.IntType(32)
@@ -27,6 +34,20 @@ vector = _Vector("float32x16")
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _FLOATS)
+
+
+def match_threads() -> int:
+    """Give numba as many threads as torch has, and return that number."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    if torch.get_num_threads() != threads:  # starting numba's pool sets OpenMP's count, which torch shares
+        torch.set_num_threads(threads)
+    return threads
+
+
+def as_array(tensor: Shaped[torch.Tensor, "*shape"]) -> Shaped[np.ndarray, "*shape"]:
+    """The same memory, as `load` takes it."""
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
@@ -96,3 +117,12 @@ def fold(_typing: Any, a: Any, b: Any) -> Any:
         return builder.fadd(even, odd)
 
     return vector(vector, vector), build
+
+
+@numba.njit(fastmath=True, cache=True)
+def largest(scores: Float[np.ndarray, " pos"]) -> Any:
+    # As integers, with negative floats flipped into order: LLVM vectorises that maximum.
+    top = np.int32(-(2**31))
+    for bits in scores.view(np.int32):
+        top = max(top, np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
+    return np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)).view(np.float32)

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 from transformers.pytorch_utils import Conv1D
 
-from hijack_audit.engine.devices import free_memory, has_fast_bf16, has_onednn
+from hijack_audit.engine.devices import free_memory, has_fast_bf16, has_onednn, keep_freed_pages
 from hijack_audit.engine.fast.linear import RowLinear, WholeVectors
+from hijack_audit.engine.fast.screen import Screen, can_screen
 from hijack_audit.engine.hooked import HookedModel
 from hijack_audit.engine.wiring import find_blocks
 
@@ -26,11 +27,7 @@ _ACTIVATIONS = ("act_fn", "act", "activation_fn")
 
 
 class Twin:
-    """Args:
-    model: The user's model.
-    max_length: The longest sequence for which plain causal attention is this model's attention.
-    memory: The budget in bytes, or None to take it from free memory.
-    """
+    """The twin of `model`, exact for sequences up to `max_length`, within `memory` bytes or what is free."""
 
     def __init__(self, model: HookedModel, max_length: int, memory: int | None) -> None:
         shared: list[Any] = [model.tokenizer, *chain(model.parameters(), model.buffers())]
@@ -40,32 +37,38 @@ class Twin:
         hf_model = self.model.hf
         config = hf_model.config.get_text_config()
         config._attn_implementation = _ATTENTION
+        self.decoder = hf_model.get_decoder()
         self.blocks = find_blocks(hf_model)
         self.devices = [next(block.parameters()).device for block in self.blocks]
         self.kv_heads: int = getattr(config, "num_key_value_heads", None) or model.cfg.n_heads
         self.d_head = model.cfg.d_head
         self.cache_dtype = dtype = model.W_E.dtype
         self.copied_bytes = 0
+        self.screen: Screen | None = None
         kernels = self.devices[0].type
         if kernels == "cpu":
             self.cache_dtype = dtype if dtype == torch.bfloat16 else torch.float32
             self._fit_for_cpu(dtype, memory or free_memory(self.devices[0]) * 3 // 4)
             kernels = ("oneDNN" if has_onednn() else "BLAS") + f", {torch.backends.cpu.get_cpu_capability()}"
-            kernels += " with bf16" if has_fast_bf16(self.devices[0]) else ""
+            kernels += ", bf16" * has_fast_bf16(self.devices[0]) + ", VNNI" * bool(self.screen)
         self.description = f"fast {NUMERICS} ({kernels})"
         if max_length < model.cfg.n_ctx:
             self.description += f", and general for runs that can pass {max_length} tokens"
 
     def argmax(self, hidden: Float[Tensor, "row d_model"]) -> Int[Tensor, " row"]:
         """The lowest id among each row's largest logits."""
-        return torch.cat(
-            [self.model.unembed(part).argmax(-1) for part in hidden.split(256 if hidden.is_cpu else 2048)]
-        )
+        choose = self.screen or (lambda part: self.model.unembed(part).argmax(-1))
+        return torch.cat([choose(part) for part in hidden.split(80 if hidden.is_cpu else 2048)])
 
     def _fit_for_cpu(self, dtype: torch.dtype, memory: int) -> None:
+        keep_freed_pages()
+        unembed = self.model.unembed
+        if can_screen(unembed):
+            self.screen = Screen(self.model.W_U.T)
+            self.copied_bytes = self.screen.codes.numel()
         for parent in list(self.model.hf.modules()):
             for name, child in list(parent.named_children()):
-                if isinstance(child, nn.Linear | Conv1D):
+                if isinstance(child, nn.Linear | Conv1D) and not (self.screen and child is unembed):
                     layer = RowLinear(child, dtype)
                     self.copied_bytes += layer.keep_copy(memory * 3 // 4 - self.copied_bytes)
                     layer._forward_pre_hooks = child._forward_pre_hooks  # the tap of attn.hook_z
