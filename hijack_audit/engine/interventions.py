@@ -36,7 +36,7 @@ def intervene(model: Any, runs: Sequence[Run], where: Placement, device: torch.d
         for name in dict.fromkeys(run.request.record) if len(run.tokens) < run.record_steps else ():
             readers[name].append(run)
     hooks = [*_noise_hooks(active, where, device), *_patch_hooks(active, where, device)]
-    recorded: dict[str, Float[Tensor, "run *width"]] = {}
+    recorded: dict[str, Float[Tensor, " run *width"]] = {}
     for name, group in readers.items():
         rows = torch.tensor([where.row(run, name) for run in group], device=device)
         hooks.append((name, partial(_read, recorded, name, rows)))
@@ -65,7 +65,7 @@ def hooked(point: Any, function: Callable[[Activation], Activation | None]) -> I
 
 
 def _patch_hooks(runs: Sequence[Run], where: Placement, device: torch.device) -> Iterator[tuple[str, Any]]:
-    by_point: dict[tuple[str, tuple[int, ...] | None], dict[int, Float[Tensor, "*width"]]] = defaultdict(dict)
+    by_point: dict[tuple[str, tuple[int, ...] | None], dict[int, Float[Tensor, " *width"]]] = defaultdict(dict)
     for run in runs:
         if (patch := run.request.patch) and len(run.tokens) < run.patch_steps:
             heads = None if patch.heads is None else tuple(patch.heads)
@@ -92,7 +92,7 @@ def _noise_hooks(runs: Sequence[Run], where: Placement, device: torch.device) ->
 def _write(
     name: str,
     rows: Int[Tensor, " run"],
-    values: Float[Tensor, "run *width"],
+    values: Float[Tensor, " run *width"],
     heads: Bool[Tensor, "head 1"] | None,
     activation: Activation,
 ) -> Activation:
@@ -107,7 +107,7 @@ def _write(
 
 
 def _read(
-    into: dict[str, Float[Tensor, "run *width"]], name: str, rows: Int[Tensor, " run"], activation: Activation
+    into: dict[str, Float[Tensor, " run *width"]], name: str, rows: Int[Tensor, " run"], activation: Activation
 ) -> None:
     into[name] = activation[rows.to(activation.device), -1]
 

@@ -22,7 +22,7 @@ class Patch:
     """
 
     hook: str
-    values: Float[Tensor, "step *width"]
+    values: Float[Tensor, " step *width"]
     heads: Sequence[int] | None = None
 
     def step_digests(self) -> list[bytes]:
@@ -99,6 +99,6 @@ class Generation:
     tokens: list[int]
     text: str
     finished: bool
-    activations: Mapping[str, Float[Tensor, "step *width"]] = field(
+    activations: Mapping[str, Float[Tensor, " step *width"]] = field(
         default_factory=dict, compare=False, repr=False
     )

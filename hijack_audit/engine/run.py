@@ -23,7 +23,7 @@ class Run:
         voting = cap if request.group is not None else 0
         self.guided_steps = max(1, self.patch_steps, self.record_steps, len(request.forced), voting)
         self.tokens: list[int] = []
-        self.recorded: dict[str, list[Float[Tensor, "*width"]]] = defaultdict(list)
+        self.recorded: dict[str, list[Float[Tensor, " *width"]]] = defaultdict(list)
 
     def restart(self) -> None:
         self.tokens = []

@@ -115,6 +115,7 @@ def test_embedding_noise_is_seeded_and_the_same_on_both_decoders(model):
         (3, 9, 1.0, 0),
     ]
     requests = [Request(prompt(12), noise=EmbeddingNoise(*span)) for span in spans] + [Request(prompt(12))]
+    requests = requests[:6] + requests[3:5] + requests[6:]  # copies must not share a noisy row
     fast = tokens(Engine(model), requests, 8)
     assert fast == tokens(Engine(model, general=True), requests, 8)
     assert fast[0] == fast[-1] != fast[1] == fast[5] != fast[2]

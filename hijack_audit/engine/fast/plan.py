@@ -33,7 +33,8 @@ class Track:
         self.run = run
         self.seat = seat  # its row in the cache's table
         self.cached = 0  # positions whose keys and values are in the cache
-        self.history: Hashable = (tuple(run.prompt), request.noise, run if request.fresh else None)
+        # A noisy run shares no row either, so that its noise is added to its own.
+        self.history: Hashable = run if request.fresh or request.noise else tuple(run.prompt)
         self.edits = request.patch.step_digests() if request.patch else []
         self.depth = depth_of(request.patch.hook) if request.patch else n_layers + 1
         self.lane = 0
