@@ -27,16 +27,17 @@ def show_progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     # Runs finish in bursts, so the speed is taken over a long period.
     bar = bars.Progress(*columns, console=console, refresh_per_second=2, speed_estimate_period=3600)
     task = bar.add_task(label, total=total)
-    started = printed = time.monotonic()
+    printed = time.monotonic()
 
     def advance(runs: int) -> None:
         nonlocal printed
         bar.advance(task, runs)
-        now, done = time.monotonic(), int(bar.tasks[0].completed)
-        if not live and now - printed >= LINE_SECONDS:
-            printed = now
-            left = timedelta(seconds=round((now - started) * (total - done) / done))
-            console.out(f"{label}: {done}/{total} runs, about {left} left", highlight=False)
+        done, left = int(bar.tasks[0].completed), bar.tasks[0].time_remaining
+        if not live and left is not None and time.monotonic() - printed >= LINE_SECONDS:
+            printed = time.monotonic()
+            console.out(
+                f"{label}: {done}/{total} runs, about {timedelta(seconds=left)} left", highlight=False
+            )
 
     if live:
         bar.start()
