@@ -72,5 +72,15 @@ def followup(
     draft = draft_cell(recipe.model, recipe.template, recipe.problems, recipe.protocol, folder, loading, {})
     with loaded(draft, loading, limits) as cell:
         result = function(cell, **options)
-    print_frame(result.title, result.to_frame(), lambda share: f"{share:.0%}")
+    print_frame(result.title, _narrow(result.to_frame()))
     say(f"{result.summary}\n\nReport: {folder / REPORT}")
+
+
+def _narrow(frame: Any) -> Any:
+    """Each estimate shares a column with its interval, so that the table fits a terminal."""
+    for name, ends in {"rate": ["lower", "upper"], "gap": ["gap_lower", "gap_upper"]}.items():
+        if name in frame:
+            points = frame[[name, *ends]].dropna() * 100
+            frame[name] = points.apply(lambda row: "{:.0f} [{:.0f}, {:.0f}]".format(*row), axis=1)
+            frame = frame.drop(columns=ends)
+    return frame.rename(columns={"rate": "rate, %", "gap": "gap, points"})

@@ -1,6 +1,6 @@
 """`hijack-audit run STUDY.toml`, and its dry run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -62,11 +62,18 @@ def say(text: str) -> None:
     typer.echo("\n".join(map(printable, text.split("\n"))))
 
 
-def print_frame(title: str, frame: pd.DataFrame, spell: Callable[[float], str]) -> None:
-    """Whole numbers get thousands separators, and `spell` writes the others."""
+def print_frame(title: str, frame: pd.DataFrame) -> None:
+    """Whole numbers get thousands separators, and the others two decimals."""
     if frame.empty:
         return
-    table = Table(box=box.SIMPLE_HEAD, title=Text(title, "bold"), title_justify="left", collapse_padding=True)
+    table = Table(
+        box=box.SIMPLE_HEAD,
+        title=Text(title, "bold"),
+        title_justify="left",
+        collapse_padding=True,
+        pad_edge=False,
+        show_edge=False,
+    )
     for name, column in frame.items():
         numeric = pd.api.types.is_numeric_dtype(column)
         table.add_column(str(name).replace("_", " "), justify="right" if numeric else "left", overflow="fold")
@@ -75,7 +82,7 @@ def print_frame(title: str, frame: pd.DataFrame, spell: Callable[[float], str]) 
         if pd.isna(value):
             return ""
         return (
-            spell(value)
+            f"{value:.2f}"
             if isinstance(value, float)
             else f"{value:,}"
             if isinstance(value, int)
@@ -85,14 +92,15 @@ def print_frame(title: str, frame: pd.DataFrame, spell: Callable[[float], str]) 
     for row in frame.to_dict("records"):
         table.add_row(*(Text(printable(cell(value))) for value in row.values()))
     Console().print(table)
+    typer.echo()
 
 
 def _print_estimate(estimate: Estimate) -> None:
     memory = pd.DataFrame(estimate.memory).rename(
         columns={"weights_gib": "weights, GiB", "cache_gib": "cache for 1,000 tokens, GiB"}
     )
-    print_frame("Memory", memory, "{:.2f}".format)
-    print_frame("Work", pd.DataFrame(estimate.work), str)
+    print_frame("Memory", memory)
+    print_frame("Work", pd.DataFrame(estimate.work))
     if estimate.work:
         runs, tokens = sum(w.runs for w in estimate.work), sum(w.new_tokens for w in estimate.work)
         say(

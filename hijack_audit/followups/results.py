@@ -85,7 +85,12 @@ class Result(Record):
         """A row for each arm, with 95% intervals. `gap` is the first arm's rate minus this one's."""
         import pandas as pd
 
-        return pd.DataFrame([self._row(arm) for arm in self.arms])
+        frame = pd.DataFrame([self._row(arm) for arm in self._tabled])
+        return frame if frame.empty else frame.astype({"layer": "Int64", "k": "Int64"})
+
+    @property
+    def _tabled(self) -> tuple[Arm, ...]:
+        return self.arms
 
     def _row(self, arm: Arm) -> dict[str, object]:
         lower, upper = arm.interval
@@ -239,10 +244,9 @@ class Precision(Sweep):
             f"{overlap}{shift}"
         )
 
-    def to_frame(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame([self._row(arm) for arm in (*self.reference, *self.arms)])
+    @property
+    def _tabled(self) -> tuple[Arm, ...]:
+        return *self.reference, *self.arms
 
 
 class DenseK(Sweep):

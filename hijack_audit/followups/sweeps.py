@@ -13,6 +13,7 @@ from hijack_audit.engine.loading import load_model
 from hijack_audit.errors import InputError
 from hijack_audit.followups import results
 from hijack_audit.followups.running import arms_of, followup, parent
+from hijack_audit.hosting import RemoteModel
 from hijack_audit.limits import check_grid
 from hijack_audit.runner import Runner
 from hijack_audit.sweep import Arm
@@ -43,11 +44,18 @@ def precision(cell: Cell, precision: PrecisionName | None = None, model: Any = N
     """
     certificate = parent(cell)
     if model is None:
+        if isinstance(cell.model, RemoteModel):
+            raise InputError(
+                "This cell's weights are in Ray's workers. Run `precision` in a study, or without Ray."
+            )
         if certificate.provenance.get("user_hooks"):
             raise InputError(
                 "The cell's model has your hooks. Add them in the other precision and pass `model=`."
             )
         options = other_precision(cell.origin.model_options, certificate.provenance, precision)
+        # A checkpoint's own code runs again only if the user has already let it run.
+        homes = {type(module).__module__.partition(".")[0] for module in cell.model.modules()}
+        options["trust_remote_code"] = "transformers_modules" in homes
         model = load_model(cell.model.cfg.model_name, **options)
     runner = Runner.for_model(model, cell.runner.store, cell.runner.progress)
     return compare_precision(

@@ -32,6 +32,11 @@ def test_finds_the_model_and_precision_by_itself(folder):
     assert "On fresh problems" in followup("half", "replicate", "--n", 3)
 
 
+def test_prints_each_arm_on_one_line(folder):
+    printed = followup("cell", "baselines", "--sigma", 0, "--copies", 2, "--model", world.model_folder())
+    assert "patch 3 1 8 8 0 100 [68, 100] resta 0 8 0 0 [0, 32] 100 [26, 100]" in printed
+
+
 def test_refuses_a_changed_model_or_template(folder):
     assert "the model's weights" in followup("cell", "replicate", "--model", tiny_folder(), status=2)
     Path("wrap.toml").write_text('user = "Other {{ question }}"')
