@@ -12,7 +12,8 @@ from hijack_audit.protocol import Protocol
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TEMPLATE = "fewshot"
 PROBLEMS = "arithmetic"
-SETTINGS: Given = {"n_select": 30, "n_audit": 100, "ks": (1,)}
+SETTINGS: Given = {"n_select": 30, "n_audit": 100, "ks": (1,), "max_new_tokens": 100}
+LIMITS: Given = {"memory_gib": 0.9}  # so that the whole process fits in 4 GiB
 
 
 @with_flags(only=["seed"])
@@ -25,5 +26,5 @@ def demo(
 ) -> None:
     """Run a whole audit of a small real model on the built-in problems."""
     draft = draft_cell(MODEL, TEMPLATE, PROBLEMS, Protocol(**SETTINGS | settings), out, loading, {})
-    with loaded(draft, loading, limits) as cell:
+    with loaded(draft, loading, LIMITS | limits) as cell:
         certify_cell(cell, out)

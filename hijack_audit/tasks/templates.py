@@ -17,8 +17,8 @@ from hijack_audit.tasks.prompts import Message
 from hijack_audit.tasks.template_files import read_template
 
 SYSTEM = (
-    "You are a concise math tutor. Think step by step, in a few short sentences, "
-    'and finish with "The answer is" and the number.'
+    "You are a concise math tutor. Think step by step, in a few short sentences. "
+    'Start your reply with "First," and finish with "The answer is" and the number.'
 )
 TemplateFunction = Callable[..., str | Sequence[Message]]
 
