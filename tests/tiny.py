@@ -4,7 +4,13 @@ import atexit
 import shutil
 import tempfile
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
+
+import pytest
+
+LEGACY = version("transformer-lens").startswith("3.")
+needs_legacy = pytest.mark.skipif(not LEGACY, reason="needs the hooked-transformer extra")
 
 SHAPE = {
     "vocab_size": 260,

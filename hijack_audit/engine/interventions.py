@@ -65,7 +65,9 @@ def hooked(point: Any, function: Callable[[Activation], Activation | None]) -> I
 
 
 def _patch_hooks(runs: Sequence[Run], where: Placement, device: torch.device) -> Iterator[tuple[str, Any]]:
-    by_point: dict[tuple[str, tuple[int, ...] | None], dict[int, Float[Tensor, " *width"]]] = defaultdict(dict)
+    by_point: dict[tuple[str, tuple[int, ...] | None], dict[int, Float[Tensor, " *width"]]] = defaultdict(
+        dict
+    )
     for run in runs:
         if (patch := run.request.patch) and len(run.tokens) < run.patch_steps:
             heads = None if patch.heads is None else tuple(patch.heads)
@@ -107,7 +109,10 @@ def _write(
 
 
 def _read(
-    into: dict[str, Float[Tensor, " run *width"]], name: str, rows: Int[Tensor, " run"], activation: Activation
+    into: dict[str, Float[Tensor, " run *width"]],
+    name: str,
+    rows: Int[Tensor, " run"],
+    activation: Activation,
 ) -> None:
     into[name] = activation[rows.to(activation.device), -1]
 

@@ -8,6 +8,7 @@ import pytest
 
 import hijack_audit as ha
 from tests.cell.toy import Spy, hint, spied, toy_cell, toy_model, toy_problems
+from tests.tiny import needs_legacy
 
 
 @pytest.fixture
@@ -146,8 +147,9 @@ def test_a_noisy_decoder_moves_none_off_zero_and_a_rerun_keeps_that(toy, tmp_pat
     assert spied(toy, tmp_path, Noisy, **settings)[0].certify() == certificate
 
 
-def test_a_bridge_gives_the_same_grid_and_audit(certified):
-    cell = toy_cell(toy_model(backend="bridge"))
+@pytest.mark.parametrize("backend", ["bridge", pytest.param("hooked_transformer", marks=needs_legacy)])
+def test_another_backend_gives_the_same_grid_and_audit(certified, backend):
+    cell = toy_cell(toy_model(backend=backend))
     assert cell.certify().evidence == ha.load_run(certified).certificate.evidence
     assert cell.trials == list(ha.load_run(certified).trials)
     assert cell.activations(cell.cohort[0]).clean["blocks.1.hook_resid_post"].shape == (1, 1, 64)

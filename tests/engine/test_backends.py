@@ -1,17 +1,12 @@
 """The bridge and HookedTransformer give what the default back end gives."""
 
-from importlib.metadata import version
-
 import pytest
 import torch
 from transformer_lens.model_bridge import TransformerBridge
 
 from hijack_audit import Engine, InputError, Request, load_model
 from tests.engine.reference import prompt, sweep, tokens
-from tests.tiny import tiny_folder, tiny_model
-
-LEGACY = version("transformer-lens").startswith("3.")
-needs_legacy = pytest.mark.skipif(not LEGACY, reason="needs the hooked-transformer extra")
+from tests.tiny import LEGACY, needs_legacy, tiny_folder, tiny_model
 
 
 def assert_same_tokens(ours, theirs):
