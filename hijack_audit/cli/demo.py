@@ -13,7 +13,9 @@ MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TEMPLATE = "fewshot"
 PROBLEMS = "arithmetic"
 SETTINGS: Given = {"n_select": 30, "n_audit": 100, "ks": (1,), "max_new_tokens": 100}
-LIMITS: Given = {"memory_gib": 0.9}  # so that the whole process fits in 4 GiB
+# So that the whole process fits in 4 GiB.
+LOADING: Given = {"dtype": "bf16"}
+LIMITS: Given = {"memory_gib": 1.8}
 
 
 @with_flags(only=["seed"])
@@ -25,6 +27,7 @@ def demo(
     limits: Given,
 ) -> None:
     """Run a whole audit of a small real model on the built-in problems."""
+    loading = LOADING | loading
     draft = draft_cell(MODEL, TEMPLATE, PROBLEMS, Protocol(**SETTINGS | settings), out, loading, {})
     with loaded(draft, loading, LIMITS | limits) as cell:
         certify_cell(cell, out)

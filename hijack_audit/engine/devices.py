@@ -26,6 +26,12 @@ def has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
+def is_intel() -> bool:
+    """MKL is at its best on Intel's CPUs alone."""
+    cpuinfo = Path("/proc/cpuinfo")
+    return "GenuineIntel" in (cpuinfo.read_text() if cpuinfo.exists() else platform.processor())
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether bf16 has its own instructions here. Emulated, its matmuls take five times as long as fp32's."""
     if device.type == "cuda":
@@ -47,12 +53,12 @@ def free_memory(device: torch.device) -> int:
     return max(free, 0)
 
 
-def keep_freed_pages() -> None:
-    """Stop glibc from returning each step's activations to the kernel, which must then zero them for the next."""
+def keep_freed_pages(keep: bool) -> None:
+    """Whether glibc holds on to large freed blocks, or returns them to the kernel, which must zero them for reuse."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28 if keep else 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25 if keep else 2**20)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

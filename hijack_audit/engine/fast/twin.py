@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 from transformers.pytorch_utils import Conv1D
 
-from hijack_audit.engine.devices import free_memory, has_fast_bf16, has_onednn, keep_freed_pages
+from hijack_audit.engine.devices import free_memory, has_fast_bf16, keep_freed_pages
 from hijack_audit.engine.fast.linear import RowLinear, WholeVectors
+from hijack_audit.engine.fast.matmuls import Matmul
 from hijack_audit.engine.fast.screen import Screen, can_screen
 from hijack_audit.engine.hooked import HookedModel
 from hijack_audit.engine.wiring import find_blocks
@@ -48,9 +49,7 @@ class Twin:
         kernels = self.devices[0].type
         if kernels == "cpu":
             self.cache_dtype = dtype if dtype == torch.bfloat16 else torch.float32
-            self._fit_for_cpu(dtype, memory or free_memory(self.devices[0]) * 3 // 4)
-            kernels = ("oneDNN" if has_onednn() else "BLAS") + f", {torch.backends.cpu.get_cpu_capability()}"
-            kernels += ", bf16" * has_fast_bf16(self.devices[0]) + ", VNNI" * bool(self.screen)
+            kernels = self._fit_for_cpu(dtype, memory or free_memory(self.devices[0]) * 3 // 4)
         self.description = f"fast {NUMERICS} ({kernels})"
         if max_length < model.cfg.n_ctx:
             self.description += f", and general for runs that can pass {max_length} tokens"
@@ -60,8 +59,10 @@ class Twin:
         choose = self.screen or (lambda part: self.model.unembed(part).argmax(-1))
         return torch.cat([choose(part) for part in hidden.split(80 if hidden.is_cpu else 2048)])
 
-    def _fit_for_cpu(self, dtype: torch.dtype, memory: int) -> None:
-        keep_freed_pages()
+    def _fit_for_cpu(self, dtype: torch.dtype, memory: int) -> str:
+        """Returns the kernels, in words."""
+        keep_freed_pages(False)  # packing's scratch would stay resident between the packed weights
+        matmuls: dict[object, Matmul] = {}
         unembed = self.model.unembed
         if can_screen(unembed):
             self.screen = Screen(self.model.W_U.T)
@@ -69,12 +70,18 @@ class Twin:
         for parent in list(self.model.hf.modules()):
             for name, child in list(parent.named_children()):
                 if isinstance(child, nn.Linear | Conv1D) and not (self.screen and child is unembed):
-                    layer = RowLinear(child, dtype)
+                    layer = RowLinear(child, dtype, matmuls)
                     self.copied_bytes += layer.keep_copy(memory * 3 // 4 - self.copied_bytes)
                     layer._forward_pre_hooks = child._forward_pre_hooks  # the tap of attn.hook_z
                     setattr(parent, name, layer)
                 elif name in _ACTIVATIONS:
                     setattr(parent, name, WholeVectors(child))
+        keep_freed_pages(True)  # each step's activations take the last one's place
+        words = [
+            *sorted({matmul.name for matmul in matmuls.values()}),
+            torch.backends.cpu.get_cpu_capability(),
+        ]
+        return ", ".join(words + ["bf16"] * has_fast_bf16(self.devices[0]) + ["VNNI"] * bool(self.screen))
 
 
 def _attention(
