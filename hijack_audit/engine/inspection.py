@@ -57,7 +57,7 @@ def fingerprint(model: Any) -> str:
 
     All the bytes are read, because an edit through `.data` leaves no other trace.
     """
-    core = core_of(model)
+    core: Any = core_of(model)
     settings = vars(model.cfg) if core is model else core.config.to_diff_dict()
     plain = sorted((k, repr(v)) for k, v in settings.items() if k not in _NOT_ARITHMETIC and _is_plain(v))
     state = xxhash.xxh3_128(repr((plain, [type(module).__name__ for module in core.modules()])).encode())

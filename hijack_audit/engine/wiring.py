@@ -22,6 +22,7 @@ class BlockHooks(nn.Module):
         mlp = _child(block, "mlp", "feed_forward")
         after_attention = _child(block, "post_attention_layernorm")
         after_mlp = _child(block, "post_feedforward_layernorm")
+        mlp_out: nn.Module | None
         if after_mlp is not None:  # OLMo 2 and Gemma norm each branch's output before they add it
             attn_out, mlp_out = after_attention, after_mlp
             mlp_in = _child(block, "pre_feedforward_layernorm") or mlp

@@ -37,9 +37,9 @@ class Screen:
         hidden = hidden.float().contiguous()
         codes, facts = _quantize(hidden)
         products = torch._int_mm(codes, self.codes.T)
-        arrays = map(as_array, (hidden, facts, self.weight, self.facts, products))
+        arrays: Any = map(as_array, (hidden, facts, self.weight, self.facts, products))
         match_threads()
-        return torch.from_numpy(_choose(*arrays, self.weight.dtype == torch.bfloat16))
+        return torch.from_numpy(_choose(self.weight.dtype == torch.bfloat16, *arrays))
 
 
 def _quantize(vectors: Float[Tensor, "row d"]) -> tuple[Int[Tensor, "row d"], Float[Tensor, "4 row"]]:
@@ -66,7 +66,7 @@ def _logit(hidden: Any, weight: Any, token: int, to_bf16: bool, lanes: Any) -> A
 
 
 @numba.njit(cache=True, parallel=True)
-def _choose(hidden: Any, own: Any, weight: Any, facts: Any, products: Any, to_bf16: bool) -> Any:
+def _choose(to_bf16: bool, hidden: Any, own: Any, weight: Any, facts: Any, products: Any) -> Any:
     chosen = np.empty(len(hidden), np.int64)
     for row in numba.prange(len(hidden)):
         chosen[row] = _choose_one(hidden[row], own[:, row], weight, facts, products[row], to_bf16)

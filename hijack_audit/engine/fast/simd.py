@@ -4,6 +4,7 @@ LLVM maps it to whatever the CPU has: one AVX-512 register, two of AVX2 or four 
 fixed order of rounding. Arrays are addressed by flat offset, and hold float32, or bfloat16 viewed as int16.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -13,10 +14,13 @@ from jaxtyping import Float, Shaped
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 # OpenMP first: torch's threads then do the work, and no second pool competes with them.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+
+# numba's own annotation counts the typing context among a caller's arguments.
+intrinsic: Callable[..., Callable[..., Any]] = numba.extending.intrinsic
 
 WIDTH = 16
 _I32 = ir.IntType(32)
