@@ -36,7 +36,9 @@ def attend_cpu(
 ) -> Float[Tensor, "row kv_head group d_head"]:
     scaled = (query.float() * scale).contiguous()
     out = torch.empty_like(scaled)
-    _kernel(query.shape[-1])(*map(as_array, (scaled, store, table, seats, lengths, out)), match_threads())
+    _kernel(query.shape[-1], store.element_size())(
+        *map(as_array, (scaled, store, table, seats, lengths, out)), match_threads()
+    )
     return out
 
 
@@ -67,13 +69,14 @@ def _total(weights: Float[np.ndarray, " pos"]) -> Any:
 
 
 @cache
-def _kernel(d_head: int) -> Any:
-    """Compiled for one head size, so that the loops over it unroll."""
+def _kernel(d_head: int, itemsize: int) -> Any:
+    """Compiled for one head size and dtype, so that the loops over a head unroll."""
+
+    line, last = 64 // itemsize, d_head - WIDTH
 
     @numba.njit(parallel=True, cache=True, error_model="numpy")
     def kernel(query: Any, pairs: Any, table: Any, seats: Any, lengths: Any, out: Any, threads: int) -> None:
         rows, kv_heads, group, _ = query.shape
-        line = 64 // pairs.itemsize
         for thread in numba.prange(threads):
             scores = np.empty(table.shape[1] + WIDTH, np.float32)
             keys = np.empty(table.shape[1] + 2 * WIDTH, np.int64)
@@ -107,15 +110,17 @@ def _kernel(d_head: int) -> Any:
                     _exponentiate(scores[:padded], largest(scores[:padded]))
                     scores[length:padded] = 0
                     share = splat(1 / _total(scores[:padded]))
-                    for dim in range(0, d_head, WIDTH):
+                    for dim in range(0, d_head, 4 * WIDTH):  # four vectors at a time stay in registers
+                        # Where the head ends sooner, the last ones repeat the same work.
+                        to_b, to_c, to_d = min(dim + 16, last), min(dim + 32, last), min(dim + 48, last)
                         a = b = c = d = splat(0)
-                        offset = d_head + dim
-                        for at in range(0, length, 4):
-                            a = fma(splat(scores[at]), load(pairs, keys[at] + offset), a)
-                            b = fma(splat(scores[at + 1]), load(pairs, keys[at + 1] + offset), b)
-                            c = fma(splat(scores[at + 2]), load(pairs, keys[at + 2] + offset), c)
-                            d = fma(splat(scores[at + 3]), load(pairs, keys[at + 3] + offset), d)
-                        mixed = fma(a, share, fma(b, share, fma(c, share, fma(d, share, splat(0)))))
-                        store(out, own + dim, mixed)
+                        for at in range(length):
+                            weight, value = splat(scores[at]), keys[at] + d_head
+                            a = fma(weight, load(pairs, value + dim), a)
+                            b = fma(weight, load(pairs, value + to_b), b)
+                            c = fma(weight, load(pairs, value + to_c), c)
+                            d = fma(weight, load(pairs, value + to_d), d)
+                        for to, mixed in ((dim, a), (to_b, b), (to_c, c), (to_d, d)):
+                            store(out, own + to, fma(mixed, share, splat(0)))
 
     return kernel

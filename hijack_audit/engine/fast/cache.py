@@ -4,6 +4,7 @@ Runs share a slot by listing it. A slot is free when no run does.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from hijack_audit.engine.devices import free_memory
 from hijack_audit.engine.fast.twin import Twin
+from hijack_audit.engine.run import Run
+from hijack_audit.errors import InputError
 
 Slots = Int[np.ndarray, "*token"]
 
@@ -48,6 +52,29 @@ class Cache:
 
     def unlist(self, seats: Slots, positions: Slots) -> None:
         np.subtract.at(self.users, self.table[seats, positions], np.int32(1))
+
+
+def pool_size(twin: Twin, runs: Sequence[Run], longest: int, memory: int | None) -> int:
+    """How many slots fit the budget, or could be needed if that is fewer."""
+    per_layer = 2 * twin.kv_heads * twin.d_head * twin.cache_dtype.itemsize
+    fitting = min(
+        _budget(twin, device, memory) // (per_layer * twin.devices.count(device))
+        for device in set(twin.devices)
+    )
+    voters = Counter(run.request.group for run in runs if run.request.group is not None)
+    needed = longest * (1 + max(voters.values(), default=1))  # one more for the opening that is kept
+    if fitting < needed:
+        raise InputError(
+            f"The memory budget holds {fitting} tokens of cache, and one run needs {needed}. "
+            "Free some memory, or raise memory_gib (--memory-gib)."
+        )
+    return min(fitting, (len(runs) + 1) * longest)
+
+
+def _budget(twin: Twin, device: torch.device, memory: int | None) -> int:
+    if memory is not None:
+        return max(memory - twin.copied_bytes, 0)
+    return int(free_memory(device) * (0.75 if device.type == "cuda" else 0.5))
 
 
 def _reserve(

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
-from hijack_audit.engine.devices import free_memory
-from hijack_audit.engine.fast.cache import Cache
+from hijack_audit.engine.fast.cache import Cache, pool_size
 from hijack_audit.engine.fast.drafts import Drafter
 from hijack_audit.engine.fast.forward import Rows, forward
 from hijack_audit.engine.fast.graphs import Graphs
@@ -16,7 +15,6 @@ from hijack_audit.engine.fast.twin import Twin
 from hijack_audit.engine.interventions import Placement, intervene
 from hijack_audit.engine.run import Run, Stats
 from hijack_audit.engine.scheduler import CacheFull
-from hijack_audit.errors import InputError
 
 # Rows at which matmuls stop getting faster, rows that cost little more than one, and prompt tokens a step.
 BUSY_ROWS = {"cpu": 160, "cuda": 2048, "mps": 256}
@@ -33,13 +31,11 @@ class FastDecoder:
         self.kind = twin.devices[0].type if twin.devices[0].type in BUSY_ROWS else "cuda"
         self.cap = runs[0].cap
         longest = max(len(run.prompt) for run in runs) + self.cap
-        self.cache = Cache(twin, self._pool_size(runs, longest, memory), longest)
+        self.cache = Cache(twin, pool_size(twin, runs, longest, memory), longest)
         self.tracks: dict[Run, Track] = {}
         self.graphs = Graphs(twin, self.cache)
         self.drafter = Drafter()
-        self.prefills: list[
-            tuple[Track, int]
-        ] = []  # tracks, with the first prompt position that each computes
+        self.prefills: list[tuple[Track, int]] = []  # each with the first prompt position that it computes
         self.opening: list[int] = []  # the last admitted prompt, kept in the cache for the next to share
         self.opening_seat = self.cache.take_seat()
         self.load = 0.0  # rows in the average block
@@ -124,28 +120,6 @@ class FastDecoder:
     def _expected(self) -> int:
         """How many tokens a run is likely to take. A wrong guess costs time and never a result."""
         return min(self.cap, max(16, sum(self.lengths) // len(self.lengths)))
-
-    def _pool_size(self, runs: Sequence[Run], longest: int, memory: int | None) -> int:
-        twin = self.twin
-        fitting = []
-        for device in set(twin.devices):
-            budget = (
-                memory - twin.copied_bytes
-                if memory
-                else int(free_memory(device) * (0.5, 0.75)[device.type == "cuda"])
-            )
-            slot = 2 * twin.kv_heads * twin.d_head * twin.cache_dtype.itemsize * twin.devices.count(device)
-            fitting.append(budget // slot)
-        voters = np.unique(
-            [run.request.group for run in runs if run.request.group is not None], return_counts=True
-        )[1]
-        needed = longest * int(voters.max(initial=1))
-        if min(fitting) < needed + longest:
-            raise InputError(
-                f"The memory budget holds {max(min(fitting), 0)} tokens of cache, and one run needs "
-                f"{needed + longest}. Free some memory, or raise memory_gib (--memory-gib)."
-            )
-        return min(*fitting, (len(runs) + 1) * longest)
 
     def _keep_opening(self, tokens: list[int], slots: Int[np.ndarray, " token"]) -> None:
         self.cache.leave_seat(self.opening_seat, len(self.opening))
