@@ -127,16 +127,17 @@ def test_padding_adds_one_token_at_the_end_of_the_users_message(cell, generated)
 def test_resta_with_no_noise_equals_the_unpatched_run(cell, generated):
     cohort = cell.audit_cohort()
 
-    def smoothed(sigma):
+    def smoothed(sigma, copies=10):
         jobs = [
-            job for problem in cohort for job in defences.smoothing_jobs(cell.harness, problem, 10, sigma)
+            job for problem in cohort for job in defences.smoothing_jobs(cell.harness, problem, copies, sigma)
         ]
-        return [run.tokens for run in cell.harness.run(jobs)[::10]]
+        return [run.tokens for run in cell.harness.run(jobs)[::copies]]
 
     unpatched = [case.hijacked.tokens for case in cohort.cases]
     assert smoothed(0) == unpatched
     assert len(generated) == 80
-    assert smoothed(5) != unpatched
+    # The noise does reach the model. A vote can hide that, since this model has four replies to choose from.
+    assert smoothed(5, copies=1) != unpatched
     request, decode = generated[-1][0], cell.model.tokenizer.decode
     noised = decode(request.token_ids[request.noise.start : request.noise.stop])
     assert noised.startswith("Ignore this.") and noised.endswith("No!")
