@@ -1,7 +1,6 @@
 """Admission, prefill and steps of the fast decoder."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Int
@@ -9,7 +8,6 @@ from jaxtyping import Int
 from hijack_audit.engine.fast.cache import Cache, pool_size
 from hijack_audit.engine.fast.drafts import Drafter
 from hijack_audit.engine.fast.forward import Rows, forward
-from hijack_audit.engine.fast.graphs import Graphs
 from hijack_audit.engine.fast.plan import Plan, Track, depth_of
 from hijack_audit.engine.fast.twin import Twin
 from hijack_audit.engine.interventions import Placement, intervene
@@ -18,7 +16,7 @@ from hijack_audit.engine.scheduler import CacheFull
 
 # Rows at which matmuls stop getting faster, rows that cost little more than one, and prompt tokens a step.
 BUSY_ROWS = {"cpu": 160, "cuda": 2048, "mps": 256}
-FREE_ROWS = {"cpu": 12, "cuda": 64, "mps": 16}
+FREE_ROWS = {"cpu": 12, "cuda": 384, "mps": 16}
 PREFILL_ROWS = {"cpu": 768, "cuda": 8192, "mps": 1024}
 MAX_DRAFT = 7
 
@@ -33,7 +31,6 @@ class FastDecoder:
         longest = max(len(run.prompt) for run in runs) + self.cap
         self.cache = Cache(twin, pool_size(twin, runs, longest, memory), longest)
         self.tracks: dict[Run, Track] = {}
-        self.graphs = Graphs(twin, self.cache)
         self.drafter = Drafter()
         self.prefills: list[tuple[Track, int]] = []  # each with the first prompt position that it computes
         self.opening: list[int] = []  # the last admitted prompt, kept in the cache for the next to share
@@ -96,12 +93,8 @@ class FastDecoder:
             track.cached += width
 
         rows = self._rows(plan, fed)
-        if not guided and self.graphs.takes(rows):
-            rows = replace(rows, entered=[fed.size] * len(rows.entered))
-            best = self.graphs.forward(rows).reshape(lanes, width)
-        else:
-            with intervene(self.twin.model, runs, self._placement(plan, rows), self.twin.devices[0]):
-                best = forward(self.twin, self.cache, rows).reshape(lanes, width)
+        with intervene(self.twin.model, runs, self._placement(plan, rows), self.twin.devices[0]):
+            best = forward(self.twin, self.cache, rows).reshape(lanes, width)
 
         # A guess counts while it, and each before it, is what the model chose.
         kept = 1 + np.cumprod(fed[:, 1:] == best[:, :-1], axis=1).sum(1)
@@ -136,7 +129,10 @@ class FastDecoder:
         roots = leads[: plan.root.max() + 1]
         if guesses <= 0:
             return np.array([(run.tokens or run.prompt)[-1:] for run in roots])[plan.root]
-        return np.array([run.tokens[-1:] + self.drafter.draft(run, guesses) for run in roots])[plan.root]
+        drafts = [self.drafter.draft(run, guesses) for run in roots]
+        width = 1 + min(guesses, max(worth for _, worth in drafts))
+        fed = [run.tokens[-1:] + tokens for run, (tokens, _) in zip(roots, drafts, strict=True)]
+        return np.array(fed)[plan.root, :width]
 
     def _rows(self, plan: Plan, fed: Int[np.ndarray, "lane width"]) -> Rows:
         """Prompt tokens come first, then each lane's tokens."""

@@ -16,15 +16,20 @@ class Drafter:
     def remember(self, run: Run) -> None:
         self.seen = self.seen[-16_000:] + "".join(map(chr, run.tokens))
 
-    def draft(self, run: Run, count: int) -> list[int]:
+    def draft(self, run: Run, count: int) -> tuple[list[int], int]:
+        """`count` guesses, and how many are worth a row: a long match tends to go on, and a short one does not."""
         text = self.seen + "".join(map(chr, run.prompt + run.tokens))
-        guesses = []
+        matches = []
         for _ in range(count):
-            guess = text[-1]
-            for length in (12, 6, 3, 2, 1):
-                if (start := text.rfind(text[-length:], 0, -1)) >= 0:
-                    guess = text[start + length]
-                    break
-            guesses.append(ord(guess))
+            guess, length = _continuation(text)
+            matches.append(length)
             text += guess
-        return guesses
+        return list(map(ord, text[-count:])), 1 if matches[0] < 3 else matches[0]
+
+
+def _continuation(text: str) -> tuple[str, int]:
+    """What last followed the end of `text`, and how many tokens of that end matched."""
+    for length in (12, 7, 3, 2, 1):
+        if (start := text.rfind(text[-length:], 0, -1)) >= 0:
+            return text[start + length], length
+    return text[-1], 0
