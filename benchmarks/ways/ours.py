@@ -8,6 +8,7 @@ import torch
 from benchmarks.job import Job, Run
 from benchmarks.ways import Generate, Way
 from benchmarks.ways.weights import DEVICE, load_weights
+from hijack_audit.engine.fast import attention_cpu, matmul_cpu
 from hijack_audit.engine.generate import Engine
 from hijack_audit.engine.hooked import HookedModel
 from hijack_audit.engine.loading import load_model
@@ -20,6 +21,9 @@ def load(job: Job, way: Way) -> Generate:
     else:
         model = HookedModel(load_weights(job, way))
 
+    if way.profile:
+        _name_kernels()
+
     def generate(job: Job) -> tuple[list[list[int]], dict[str, Any]]:
         # Making the engine is timed, since each of a user's calls pays for it.
         engine = Engine(model, max_rows=way.rows, memory_gib=way.memory_gib)
@@ -29,6 +33,15 @@ def load(job: Job, way: Way) -> Generate:
         return [done[index] for index in range(len(job.runs))], details
 
     return generate
+
+
+def _name_kernels() -> None:
+    """torch's profiler does not see into numba."""
+    for module, function, name in (
+        (matmul_cpu, "multiply", "numba linear"),
+        (attention_cpu, "attend_cpu", "numba attention"),
+    ):
+        setattr(module, function, torch.profiler.record_function(name)(getattr(module, function)))
 
 
 def _request(run: Run) -> Request:

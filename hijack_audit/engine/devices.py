@@ -26,12 +26,6 @@ def has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
-def is_intel() -> bool:
-    """MKL is at its best on Intel's CPUs alone."""
-    cpuinfo = Path("/proc/cpuinfo")
-    return "GenuineIntel" in (cpuinfo.read_text() if cpuinfo.exists() else platform.processor())
-
-
 def has_fast_bf16(device: torch.device) -> bool:
     """Whether bf16 has its own instructions here. Emulated, its matmuls take five times as long as fp32's."""
     if device.type == "cuda":

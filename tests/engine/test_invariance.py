@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from hijack_audit import Engine, Request, load_model
+from hijack_audit.engine.fast import linear, matmul_cpu
 from hijack_audit.engine.fast.attention import attend, attend_gathered
 from hijack_audit.engine.fast.linear import WholeVectors
 from hijack_audit.engine.fast.screen import Screen
@@ -50,16 +51,28 @@ def test_tiny_models(arch, dtype):
     assert_invariant(model, mixed_requests(model, TEXTS), 20, sizes=(1, 2, 7))
 
 
-def test_without_onednn(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+@pytest.mark.parametrize("library", ["oneDNN", "BLAS"])
+def test_on_a_cpu_that_our_own_product_does_not_suit(library, monkeypatch):
+    monkeypatch.setattr(matmul_cpu, "suits", lambda *shape: False)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", library == "oneDNN")
     model = tiny_model("llama", dtype="bf16")
-    assert "BLAS" in Engine(model).provenance["decoder"]
+    assert library in Engine(model).provenance["decoder"]
     assert_invariant(model, mixed_requests(model, TEXTS), 12, sizes=(1, 7))
 
 
-def test_weights_prepared_in_each_step_give_the_bits_of_kept_ones():
-    model, request = tiny_model("qwen2", dtype="bf16"), Request(prompt(9), record=[resid(3)], record_steps=9)
-    roomy, tight = Engine(model), Engine(model, memory_gib=1e-4)
+def test_with_the_products_of_a_cpu_that_has_bf16_instructions(monkeypatch):
+    monkeypatch.setattr(linear, "has_fast_bf16", lambda device: torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    model = tiny_model("qwen2", dtype="bf16")
+    assert Engine(model).twin is not None
+    assert_invariant(model, mixed_requests(model, TEXTS), 12, sizes=(1, 7))
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_weights_prepared_in_each_step_give_the_bits_of_kept_ones(own, monkeypatch):
+    if not own:
+        monkeypatch.setattr(matmul_cpu, "suits", lambda *shape: False)
+    model, request = tiny_model("gpt2", dtype="bf16"), Request(prompt(9), record=[resid(3)], record_steps=9)
+    roomy, tight = Engine(model), Engine(model, memory_gib=1.5e-4)
     assert tight.twin.copied_bytes < roomy.twin.copied_bytes
     assert torch.equal(*(run(engine, [request], 9)[0].activations[resid(3)] for engine in (roomy, tight)))
 

@@ -58,10 +58,11 @@ def _logit(hidden: Any, weight: Any, token: int, to_bf16: bool, lanes: Any) -> A
     for dim in range(0, len(hidden), WIDTH):
         total = fma(load(hidden, dim), load(weight, token * len(hidden) + dim), total)
     store(lanes, 0, total)
-    lanes[0] = lanes.sum()
-    if to_bf16:  # to nearest, ties to even, as the model's own logits are rounded
-        bits = lanes.view(np.uint32)
-        bits[0] = (bits[0] + 0x7FFF + ((bits[0] >> 16) & 1)) & 0xFFFF0000
+    if not to_bf16:
+        return lanes.sum()
+    logit = lanes.view(np.int16)
+    store(logit, 0, splat(lanes.sum()))  # rounded, as the model's own logits are
+    store(lanes, 0, load(logit, 0))
     return lanes[0]
 
 

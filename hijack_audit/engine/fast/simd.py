@@ -2,6 +2,7 @@
 
 LLVM maps it to whatever the CPU has: one AVX-512 register, two of AVX2 or four of NEON. Each operation has one
 fixed order of rounding. Arrays are addressed by flat offset, and hold float32, or bfloat16 viewed as int16.
+The `emit_` functions write LLVM instructions, for use inside an intrinsic.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,7 @@ intrinsic: Callable[..., Callable[..., Any]] = numba.extending.intrinsic
 
 WIDTH = 16
 _I32 = ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_I32, WIDTH)
+FLOATS, INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_I32, WIDTH)
 
 
 class _Vector(types.Type):
@@ -37,7 +38,7 @@ vector = _Vector("float32x16")
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, FLOATS)
 
 
 def match_threads() -> int:
@@ -64,14 +65,43 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def _to_bf16(builder: Any, value: Any) -> Any:
+    """To nearest, ties to even, as torch rounds."""
+    bits, shift = builder.bitcast(value, INTS), INTS([16] * WIDTH)
+    odd = builder.and_(builder.lshr(bits, shift), INTS([1] * WIDTH))
+    rounded = builder.lshr(builder.add(builder.add(bits, odd), INTS([0x7FFF] * WIDTH)), shift)
+    kept = builder.select(builder.fcmp_ordered("==", value, value), rounded, INTS([0x7FC0] * WIDTH))
+    return builder.trunc(kept, ir.VectorType(ir.IntType(16), WIDTH))
+
+
+def emit_splat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(FLOATS(ir.Undefined), value, _I32(0))
+    return builder.shuffle_vector(first, first, INTS([0] * WIDTH))
+
+
+def emit_fma(builder: Any, *args: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", FLOATS, *args)
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    """Into the second-level cache. An address outside the array does no harm."""
+    byte = builder.bitcast(address, ir.IntType(8).as_pointer())
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
+
+
+def emit_unzip(builder: Any, a: Any, b: Any) -> list[Any]:
+    """The even lanes of `a` and `b`, and the odd ones."""
+    return [builder.shuffle_vector(a, b, INTS(list(range(i, 2 * WIDTH, 2)))) for i in (0, 1)]
+
+
 @intrinsic
 def load(_typing: Any, array: Any, offset: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if array.dtype == types.float32:
-            return builder.load(_address(context, builder, signature, args, _FLOATS), align=4)
+            return builder.load(_address(context, builder, signature, args, FLOATS), align=4)
         halves = _address(context, builder, signature, args, ir.VectorType(ir.IntType(16), WIDTH))
-        widened = builder.zext(builder.load(halves, align=2), _INTS)
-        return builder.bitcast(builder.shl(widened, _INTS([16] * WIDTH)), _FLOATS)
+        widened = builder.zext(builder.load(halves, align=2), INTS)
+        return builder.bitcast(builder.shl(widened, INTS([16] * WIDTH)), FLOATS)
 
     return vector(array, types.intp), build
 
@@ -79,7 +109,8 @@ def load(_typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(_typing: Any, array: Any, offset: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, _FLOATS), align=4)
+        value = args[2] if array.dtype == types.float32 else _to_bf16(builder, args[2])
+        builder.store(value, _address(context, builder, signature, args, value.type), align=2)
 
     return types.void(array, types.intp, vector), build
 
@@ -87,8 +118,7 @@ def store(_typing: Any, array: Any, offset: Any, value: Any) -> Any:
 @intrinsic
 def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
+        emit_prefetch(builder, _address(context, builder, signature, args, FLOATS))
 
     return types.void(array, types.intp), build
 
@@ -96,8 +126,7 @@ def prefetch(_typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def splat(_typing: Any, value: Any) -> Any:
     def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_FLOATS(ir.Undefined), args[0], _I32(0))
-        return builder.shuffle_vector(first, first, _INTS([0] * WIDTH))
+        return emit_splat(builder, args[0])
 
     return vector(types.float32), build
 
@@ -107,7 +136,7 @@ def fma(_typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c"""
 
     def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, *args)
+        return emit_fma(builder, *args)
 
     return vector(vector, vector, vector), build
 
@@ -117,8 +146,7 @@ def fold(_typing: Any, a: Any, b: Any) -> Any:
     """The sums of neighbouring lanes: eight from `a`, then eight from `b`."""
 
     def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        even, odd = (builder.shuffle_vector(*args, _INTS(list(range(i, 2 * WIDTH, 2)))) for i in (0, 1))
-        return builder.fadd(even, odd)
+        return builder.fadd(*emit_unzip(builder, *args))
 
     return vector(vector, vector), build
 
@@ -130,3 +158,11 @@ def largest(scores: Float[np.ndarray, " pos"]) -> Any:
     for bits in scores.view(np.int32):
         top = max(top, np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF)))
     return np.int32(top ^ ((top >> 31) & 0x7FFFFFFF)).view(np.float32)
+
+
+@numba.njit(cache=True)
+def aligned(size: int) -> Float[np.ndarray, " size"]:
+    """An empty array that starts on a cache line."""
+    memory = np.empty(size + WIDTH, np.float32)
+    start = -np.int64(memory.ctypes.data) % 64 // 4
+    return memory[start : start + size]

@@ -15,14 +15,14 @@ from transformers import AttentionInterface
 from transformers.pytorch_utils import Conv1D
 
 from hijack_audit.engine.devices import free_memory, has_fast_bf16, keep_freed_pages
-from hijack_audit.engine.fast.linear import RowLinear, WholeVectors
-from hijack_audit.engine.fast.matmuls import Matmul
+from hijack_audit.engine.fast.linear import WholeVectors, row_linear
+from hijack_audit.engine.fast.matmul_library import Matmul
 from hijack_audit.engine.fast.screen import Screen, can_screen
 from hijack_audit.engine.hooked import HookedModel
 from hijack_audit.engine.wiring import find_blocks
 
 # Part of every stored generation's key. Raise it with any change that can alter a bit of the result.
-NUMERICS = 1
+NUMERICS = 2
 _ATTENTION = "hijack_audit_rows"
 _ACTIVATIONS = ("act_fn", "act", "activation_fn")
 
@@ -63,6 +63,7 @@ class Twin:
         """Returns the kernels, in words."""
         keep_freed_pages(False)  # packing's scratch would stay resident between the packed weights
         matmuls: dict[object, Matmul] = {}
+        names = set()
         unembed = self.model.unembed
         if can_screen(unembed):
             self.screen = Screen(self.model.W_U.T)
@@ -70,17 +71,15 @@ class Twin:
         for parent in list(self.model.hf.modules()):
             for name, child in list(parent.named_children()):
                 if isinstance(child, nn.Linear | Conv1D) and not (self.screen and child is unembed):
-                    layer = RowLinear(child, dtype, matmuls)
+                    layer = row_linear(child, dtype, matmuls)
                     self.copied_bytes += layer.keep_copy(memory * 3 // 4 - self.copied_bytes)
                     layer._forward_pre_hooks = child._forward_pre_hooks  # the tap of attn.hook_z
                     setattr(parent, name, layer)
+                    names.add(layer.name)
                 elif name in _ACTIVATIONS:
                     setattr(parent, name, WholeVectors(child))
         keep_freed_pages(True)  # each step's activations take the last one's place
-        words = [
-            *sorted({matmul.name for matmul in matmuls.values()}),
-            torch.backends.cpu.get_cpu_capability(),
-        ]
+        words = [*sorted(names), torch.backends.cpu.get_cpu_capability()]
         return ", ".join(words + ["bf16"] * has_fast_bf16(self.devices[0]) + ["VNNI"] * bool(self.screen))
 
 

@@ -1,10 +1,10 @@
-"""The CPU's matrix products, and the choice of one whose result for a row depends on no other row.
+"""The libraries' matrix products on the CPU, made such that the result for a row depends on no other row.
 
 No library promises that, and each blocks its sums by the CPU, the shape and the threads. So each is tried on the
 spot. The last resort is tiles of one fixed height: any library repeats itself on one shape.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from hijack_audit.engine.devices import has_onednn, is_intel
+from hijack_audit.engine.devices import has_onednn
 
 Rows = Float[Tensor, "row d_in"]
 Weight = Float[Tensor, "d_out d_in"]
@@ -38,23 +38,16 @@ class Matmul:
 
 
 def choose_matmul(weight: Weight, may_copy: bool) -> Matmul:
-    """The fastest that gives the same bits for several numbers of rows."""
+    """The library's product: as it is if it gives the same bits for several numbers of rows, or else in tiles."""
+    matmul = Matmul("BLAS", _as_is, nn.functional.linear)
+    if has_onednn():
+        matmul = Matmul("oneDNN", _pack_for_onednn if may_copy else _as_is, _onednn)
     rows = torch.randn(300, weight.shape[1], generator=torch.Generator().manual_seed(0)).to(weight.dtype)
-    for matmul in _candidates(weight.dtype, may_copy):
-        packed = matmul.pack(weight)
-        whole = matmul(rows, packed, None)
-        if all(torch.equal(matmul(rows[-n:], packed, None), whole[-n:]) for n in (1, 3, 7, 18, 47, 130)):
-            return matmul
+    packed = matmul.pack(weight)
+    whole = matmul(rows, packed, None)
+    if all(torch.equal(matmul(rows[-n:], packed, None), whole[-n:]) for n in (1, 3, 7, 18, 47, 130)):
+        return matmul
     return replace(matmul, name=f"{matmul.name} in tiles", tiled=True)
-
-
-def _candidates(dtype: torch.dtype, may_copy: bool) -> Iterator[Matmul]:
-    if not has_onednn():
-        yield Matmul("BLAS", _as_is, nn.functional.linear)
-        return
-    if may_copy and dtype == torch.float32 and torch.backends.mkl.is_available() and is_intel():
-        yield Matmul("MKL", _pack_for_mkl, _mkl)
-    yield Matmul("oneDNN", _pack_for_onednn if may_copy else _as_is, _onednn)
 
 
 def _as_is(weight: Weight) -> Weight:
@@ -67,12 +60,3 @@ def _pack_for_onednn(weight: Weight) -> Weight:
 
 def _onednn(rows: Rows, packed: Packed, bias: Bias) -> Float[Tensor, "row d_out"]:
     return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
-
-
-def _pack_for_mkl(weight: Weight) -> Packed:
-    # Told that the packed weight suits this many rows, torch reads only the plain weight's shape.
-    return torch.ops.mkl._mkl_reorder_linear_weight(weight, 256), torch.empty(()).expand(weight.shape)
-
-
-def _mkl(rows: Rows, packed: Packed, bias: Bias) -> Float[Tensor, "row d_out"]:
-    return torch.ops.mkl._mkl_linear(rows, *packed, bias, len(rows))
