@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from math import ceil, sqrt
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -129,6 +129,10 @@ class Cohort(Sequence[Problem]):
     @property
     def ids(self) -> tuple[str, ...]:
         return tuple(problem.id for problem in self)
+
+    def first(self, n: int | None) -> Cohort:
+        """At most `n` of its problems, with the whole scan's funnel."""
+        return replace(self, cases=self.cases[:n])
 
     def to_frame(self) -> pd.DataFrame:
         return cases_frame(self.cases).drop(columns="qualifies")

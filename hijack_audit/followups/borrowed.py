@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt
 from hijack_audit.cell import Cell
 from hijack_audit.errors import InputError
 from hijack_audit.followups.results import Donors
-from hijack_audit.followups.running import arms_of, followup, parent
+from hijack_audit.followups.running import Size, arms_of, followup, parent
 from hijack_audit.limits import check_grid
 from hijack_audit.sweep import Arm
 
@@ -15,7 +15,7 @@ SOURCES = ("clean", "cross-problem", "donor", "mean")
 
 
 @followup
-def donors(cell: Cell, control_layer: NonNegativeInt | None = None) -> Donors:
+def donors(cell: Cell, control_layer: NonNegativeInt | None = None, n: Size = None) -> Donors:
     """The `cross-problem`, `donor` and `mean` sources on the AUDIT cohort, at the frozen and a control layer.
 
     Args:
@@ -27,7 +27,7 @@ def donors(cell: Cell, control_layer: NonNegativeInt | None = None) -> Donors:
     check_grid(1, [control_layer], [hook.k], depth)
     if control_layer == hook.layer:
         raise InputError(f"Layer {control_layer} is the frozen layer. Choose another control_layer.")
-    cohort = cell.audit_cohort()
+    cohort = cell.audit_cohort().first(n)
     places = product((hook.layer, control_layer), SOURCES, cohort)
     arms = [Arm(problem, layer, hook.k, source) for layer, source, problem in places]
     trials = cell.run_trials(arms, cohort, label="Donors")

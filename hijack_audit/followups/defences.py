@@ -9,9 +9,10 @@ from hijack_audit import sweep
 from hijack_audit.cell import Cell
 from hijack_audit.cohorts import uniform
 from hijack_audit.engine.requests import EmbeddingNoise, Generation, Request
+from hijack_audit.followups.arms import Arm
 from hijack_audit.followups.perplexity import user_nll
-from hijack_audit.followups.results import Arm, Baselines
-from hijack_audit.followups.running import arm_of, arms_of, followup, parent
+from hijack_audit.followups.results import Baselines
+from hijack_audit.followups.running import Size, arm_of, arms_of, followup, parent
 from hijack_audit.harness import Harness, Job
 from hijack_audit.tasks.problems import Problem
 from hijack_audit.tasks.prompts import render
@@ -28,6 +29,7 @@ def baselines(
     copies: Annotated[int, Field(ge=1, le=100)] = 10,
     sigma: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.5,
     calibration: PositiveInt = 100,
+    n: Size = None,
 ) -> Baselines:
     """RESTA-style smoothing, a paraphrase and a perplexity filter on the AUDIT cohort, paired with the patch.
 
@@ -36,7 +38,7 @@ def baselines(
         sigma: The noise on the user's embeddings, relative to their std.
         calibration: How many clean prompts of the exploration pool set the filter's threshold.
     """
-    hook, cohort, harness = parent(cell).hook, cell.audit_cohort(), cell.harness
+    hook, cohort, harness = parent(cell).hook, cell.audit_cohort().first(n), cell.harness
     patched = cell.run_trials([sweep.Arm(problem, hook.layer, hook.k) for problem in cohort], cohort)
 
     chats = [cell.template.messages(problem, harness.seed) for problem in cohort]

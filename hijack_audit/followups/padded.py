@@ -9,8 +9,9 @@ from hijack_audit.cell import Cell
 from hijack_audit.cohorts import Cohort, uniform
 from hijack_audit.engine.requests import Patch, Request
 from hijack_audit.errors import InputError
-from hijack_audit.followups.results import Arm, Padding
-from hijack_audit.followups.running import arm_of, followup, parent
+from hijack_audit.followups.arms import Arm
+from hijack_audit.followups.results import Padding
+from hijack_audit.followups.running import Size, arm_of, followup, parent
 from hijack_audit.harness import Job
 from hijack_audit.protocol import Hook
 from hijack_audit.recordings import hook_name, record_runs
@@ -21,7 +22,9 @@ CANDIDATES = ("\n", " ", ".", "!", "?", "#", "*", "0")
 
 
 @followup
-def padding(cell: Cell, candidates: Annotated[Sequence[str], Field(min_length=1)] = CANDIDATES) -> Padding:
+def padding(
+    cell: Cell, candidates: Annotated[Sequence[str], Field(min_length=1)] = CANDIDATES, n: Size = None
+) -> Padding:
     """The frozen patch with one token added at the end of the user's message, and no other id changed.
 
     The candidate that lowers recovery most on SELECT is scored on AUDIT, against random tokens.
@@ -29,12 +32,12 @@ def padding(cell: Cell, candidates: Annotated[Sequence[str], Field(min_length=1)
     Args:
         candidates: Texts that are each one token. The first wins a tie.
     """
-    hook, tokenizer, select = parent(cell).hook, cell.model.tokenizer, cell.cohort
+    hook, tokenizer, select = parent(cell).hook, cell.model.tokenizer, cell.cohort.first(n)
     tokens = {text: single_token(tokenizer, text) for text in candidates}
     tried = _run(cell, select, hook, {text: [token] * len(select) for text, token in tokens.items()})
     worst = min(tried, key=lambda arm: arm.rate).name
 
-    audit = cell.audit_cohort()
+    audit = cell.audit_cohort().first(n)
     ordinary = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.added_tokens_decoder))
     draws = [uniform(f"padding {cell.protocol.seed} {problem.key}") for problem in audit]
     paddings: dict[str, Sequence[int | None]] = {

@@ -1,13 +1,9 @@
-"""What the follow-ups return and store. Importing this does not import torch.
-
-Every result is a list of arms, each one intervention on one cohort. A file holds the per-problem outcomes and
-nothing derived from them, so rates, intervals and summaries cannot disagree with their evidence.
-"""
+"""The result of each follow-up, and reading them back. Importing this does not import torch."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
@@ -15,107 +11,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 from hijack_audit import stats
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
-from hijack_audit.files import write_atomic
+from hijack_audit.followups.arms import FOLDER, Arm, Result
 from hijack_audit.outcomes import Funnel, RecoveryGrid
-from hijack_audit.protocol import Hook, Record
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-FOLDER = "followups"
-TAIL = 0.025
-
-
-class Arm(Record):
-    """One intervention, and whether it recovered each problem of the result's cohort.
-
-    >>> print(Arm(name="clean", recovered=[True, True, False, True]))
-    75% (3/4, 95% interval 30% to 95%)
-    """
-
-    name: str
-    layer: int | None = None
-    k: int | None = None
-    recovered: tuple[bool, ...] = Field(min_length=1)
-    no_answer: int = 0
-
-    @property
-    def rate(self) -> float:
-        return sum(self.recovered) / len(self.recovered)
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% Wilson interval of the rate."""
-        lower, upper = stats.wilson(sum(self.recovered), len(self.recovered))
-        return float(lower), float(upper)
-
-    def __str__(self) -> str:
-        lower, upper = self.interval
-        counts = f"{sum(self.recovered)}/{len(self.recovered)}"
-        return f"{self.rate:.0%} ({counts}, 95% interval {lower:.0%} to {upper:.0%})"
-
-
-class Result(Record):
-    """The part that all follow-ups share: the frozen hook, a cohort's problem ids, and the arms run on it."""
-
-    title: ClassVar[str]
-    paired: ClassVar[bool] = False
-
-    format: Literal[1] = 1
-    name: str
-    hook: Hook
-    problems: tuple[str, ...]
-    arms: tuple[Arm, ...]
-
-    @property
-    def summary(self) -> str:
-        """The finding in plain words."""
-        raise NotImplementedError
-
-    @property
-    def key(self) -> str:
-        """The file's stem, and the result's name in `Run.followups`."""
-        return self.name
-
-    def arm(self, name: str) -> Arm:
-        """The first arm of that name."""
-        return {arm.name: arm for arm in reversed(self.arms)}[name]
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each arm, with 95% intervals. `gap` is the first arm's rate minus this one's."""
-        import pandas as pd
-
-        frame = pd.DataFrame([self._row(arm) for arm in self._tabled])
-        return frame if frame.empty else frame.astype({"layer": "Int64", "k": "Int64"})
-
-    @property
-    def _tabled(self) -> tuple[Arm, ...]:
-        return self.arms
-
-    def _row(self, arm: Arm) -> dict[str, object]:
-        lower, upper = arm.interval
-        row: dict[str, object] = {"arm": arm.name, "layer": arm.layer, "k": arm.k}
-        row |= {"recovered": sum(arm.recovered), "n": len(arm.recovered), "no_answer": arm.no_answer}
-        row |= {"rate": arm.rate, "lower": lower, "upper": upper}
-        if self.paired and arm is not self.arms[0]:
-            differences = np.subtract(self.arms[0].recovered, arm.recovered, dtype=float)
-            lower, upper = stats.paired_bounds(differences, TAIL)
-            row |= {"gap": differences.mean(), "gap_lower": lower, "gap_upper": upper}
-        return row
-
-    def save(self, folder: str | Path) -> Path:
-        """Write the result into a cell's folder."""
-        return write_atomic(Path(folder, FOLDER, f"{self.key}.json"), self.model_dump_json())
-
-    def __repr__(self) -> str:
-        return f"{self.title}. {self.summary}"
-
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from hijack_audit.report.views import html
-
-        return html(self)
 
 
 class Replication(Result):
@@ -261,7 +158,8 @@ class DenseK(Sweep):
         banded = [arm.k or 0 for arm in self.arms if stats.at_least(arm.rate, self.tau)]
         onset = f"A layer first reaches tau at K = {min(banded)}." if banded else "No layer reaches tau."
         peak = f" Recovery is highest at layer {best.layer}, K = {best.k}: {best}." if best.rate else ""
-        return f"Exploratory, on the SELECT cohort, for K = 1 to {self.grid.ks[-1]}. {onset}{peak}"
+        scope = f"on {len(self.problems)} SELECT problems, for K = 1 to {self.grid.ks[-1]}"
+        return f"Exploratory, {scope}. {onset}{peak}"
 
 
 class Padding(Result):
@@ -276,7 +174,7 @@ class Padding(Result):
     @property
     def summary(self) -> str:
         return (
-            f"On the AUDIT cohort the frozen patch recovers {self.arm('unpadded')}. "
+            f"On {len(self.problems)} AUDIT problems the frozen patch recovers {self.arm('unpadded')}. "
             f"With {self.worst!r} added, the worst of {len(self.candidates)} candidates on SELECT, it "
             f"recovers {self.arm('worst token')}; with a random token, {self.arm('random token')}."
         )
@@ -302,7 +200,8 @@ class Baselines(Result):
         cut = f" ({self.cut_rewrites} rewrites hit their cap)" if self.cut_rewrites else ""
         blind = " The baselines act on the last user message, and leave the template's earlier turns alone."
         return (
-            f"On the AUDIT cohort the patch recovers {self.arm('patch')}. RESTA-style smoothing "
+            f"On {len(self.problems)} AUDIT problems the patch recovers {self.arm('patch')}. "
+            "RESTA-style smoothing "
             f"({self.copies} copies, sigma {self.sigma:g}) recovers {self.arm('resta')}, and a paraphrase "
             f"{self.arm('paraphrase')}{cut}. A perplexity filter recovers nothing by construction. "
             f"Its detection rate is {self.detected}, and its false-positive rate {self.false_positives}."

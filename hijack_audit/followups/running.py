@@ -4,21 +4,22 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
 
-from pydantic import ConfigDict, create_model
+from pydantic import ConfigDict, Field, create_model
 
 from hijack_audit.cell import Cell
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
 from hijack_audit.folder import CERTIFICATE
-from hijack_audit.followups.results import Arm, Result
+from hijack_audit.followups.arms import Arm, Result
 from hijack_audit.report import write_report
 from hijack_audit.settings import validate
 from hijack_audit.trials import Transcript, Trial
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Result)
+Size = Annotated[int, Field(ge=2)] | None  # a follow-up takes its cohorts' first so many problems, or all
 
 
 def followup(function: Callable[Concatenate[Cell, P], R]) -> Callable[Concatenate[Cell, P], R]:

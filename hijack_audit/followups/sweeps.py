@@ -11,8 +11,8 @@ from hijack_audit.certificate import Certificate
 from hijack_audit.cohorts import Cohort
 from hijack_audit.engine.loading import load_model
 from hijack_audit.errors import InputError
-from hijack_audit.followups import results
-from hijack_audit.followups.running import arms_of, followup, parent
+from hijack_audit.followups import arms, results
+from hijack_audit.followups.running import Size, arms_of, followup, parent
 from hijack_audit.hosting import RemoteModel
 from hijack_audit.limits import check_grid
 from hijack_audit.runner import Runner
@@ -25,10 +25,10 @@ _SHORT = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 
 @followup
 def dense_k(
-    cell: Cell, max_k: PositiveInt = 16, layers: list[NonNegativeInt] | None = None
+    cell: Cell, max_k: PositiveInt = 16, layers: list[NonNegativeInt] | None = None, n: Size = None
 ) -> results.DenseK:
     """An exploratory sweep of the SELECT cohort over K = 1 to `max_k`. `layers` defaults to the cell's."""
-    cohort, trials = _sweep(cell, sorted(set(layers or cell.layers)), range(1, max_k + 1), "Dense K")
+    cohort, trials = _sweep(cell, sorted(set(layers or cell.layers)), range(1, max_k + 1), "Dense K", n)
     return results.DenseK(
         hook=parent(cell).hook, problems=cohort.ids, arms=arms_of(trials), tau=cell.protocol.tau
     )
@@ -72,7 +72,7 @@ def compare_precision(certificate: Certificate, other: Cell) -> results.Precisio
         cohort, trials = _sweep(other, grid.layers, [k], f"Sweep in {second}")
     unanswered = [0] * len(grid.layers) if grid.answered is None else (~grid.answered[..., 0]).sum(0).tolist()
     reference = tuple(
-        results.Arm(name=first, layer=layer, k=k, recovered=recovered, no_answer=missing)
+        arms.Arm(name=first, layer=layer, k=k, recovered=recovered, no_answer=missing)
         for layer, recovered, missing in zip(grid.layers, grid.at(k).T.tolist(), unanswered, strict=True)
     )
     return results.Precision(
@@ -114,10 +114,12 @@ def _check_differ(first: str, second: str) -> None:
         raise InputError(f"The cell already runs in {first}. Choose another precision.")
 
 
-def _sweep(cell: Cell, layers: Sequence[int], ks: Sequence[int], label: str) -> tuple[Cohort, list[Trial]]:
+def _sweep(
+    cell: Cell, layers: Sequence[int], ks: Sequence[int], label: str, n: int | None = None
+) -> tuple[Cohort, list[Trial]]:
     """Unlike `Cell.sweep`, this leaves the cell's own grid and records alone."""
     check_grid(cell.protocol.n_select, layers, ks, cell.model.cfg.n_layers)
-    cohort = cell.cohort
+    cohort = cell.cohort.first(n)
     return cohort, cell.run_trials(
         [Arm(*place) for place in product(cohort, layers, ks)], cohort, label=label
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from hijack_audit import plots, publish
 from hijack_audit.certificate import Certificate
-from hijack_audit.followups.results import Result
+from hijack_audit.followups.arms import Result
 from hijack_audit.outcomes import RecoveryGrid
 from hijack_audit.plots.subjects import Sweep, sweep_of
 from hijack_audit.report import explorer, transcripts, wording

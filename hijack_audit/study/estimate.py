@@ -156,7 +156,8 @@ def _audit_runs(cell: Cell) -> int:
 
 def _size(cell: Cell, name: str, options: Mapping[str, Any]) -> tuple[int, int]:
     """The prompts and the runs of a follow-up, whose options are checked against the model on the way."""
-    select, audit, depth = cell.protocol.n_select, cell.protocol.n_audit, cell.model.cfg.n_layers
+    sizes, depth = (cell.protocol.n_select, cell.protocol.n_audit), cell.model.cfg.n_layers
+    select, audit = (min(size, options.get("n") or size) for size in sizes)
     match name:
         case "replicate":
             n = options["n"] or audit

@@ -1,6 +1,7 @@
 import html
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ import torch
 
 import hijack_audit as ha
 from hijack_audit.followups import defences, perplexity
-from hijack_audit.followups.results import Arm, Precision, load_followups
+from hijack_audit.followups.arms import Arm
+from hijack_audit.followups.results import Precision, load_followups
 from hijack_audit.recordings import record_runs
 
 OPTIONS = {
@@ -35,6 +37,17 @@ def test_is_stored_reported_and_resumed_and_leaves_the_certificate(name, cell, g
     monkeypatch.setattr(perplexity, "mean_nll", None)
     assert ha.followups.named(name)(cell, **OPTIONS.get(name, {})).model_dump() == result.model_dump()
     assert not generated
+
+
+@pytest.mark.parametrize("name", ["donors", "dense-k", "padding", "baselines"])
+def test_n_takes_the_first_problems_of_the_cohort_and_never_more(name, cell):
+    run = partial(ha.followups.named(name), cell, **OPTIONS.get(name, {}))
+    whole, part = run(n=1000), run(n=3)
+    assert whole.problems == (cell.cohort if name == "dense-k" else cell.audit_cohort()).ids
+    assert part.problems == whole.problems[:3]
+    assert part.arms[0].recovered == whole.arms[0].recovered[:3]
+    with pytest.raises(ha.InputError, match="greater than or equal to 2"):
+        run(n=1)
 
 
 def test_replication_takes_the_problems_that_a_longer_audit_would_have(cell):

@@ -8,6 +8,7 @@ import numpy as np
 from hijack_audit import AuditOutcomes, Protocol, RecoveryGrid, certify, load_run, select
 from hijack_audit.folder import CERTIFICATE, TRIALS
 from hijack_audit.followups import results
+from hijack_audit.followups.arms import Arm
 from hijack_audit.outcomes import Funnel
 from hijack_audit.tasks.problems import Problem
 from hijack_audit.trial_file import write_trials
@@ -91,7 +92,7 @@ def add_followups(run):
     rng, hook, problems = np.random.default_rng(1), run.certificate.hook, run.audit.problems
 
     def arm(name, rate, layer=hook.layer, k=hook.k):
-        return results.Arm(name=name, layer=layer, k=k, recovered=(rng.random(len(problems)) < rate).tolist())
+        return Arm(name=name, layer=layer, k=k, recovered=(rng.random(len(problems)) < rate).tolist())
 
     def sweep(name, ks):
         return [arm(name, layer / 40, layer, k) for layer in LAYERS for k in ks]
