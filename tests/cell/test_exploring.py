@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -151,6 +153,20 @@ def test_exploring_never_touches_the_audit_pool(toy):
             look()
     prompts = {cell.harness.prompt(p, hijacked).token_ids for p in kept for hijacked in (False, True)}
     assert not prompts & {tuple(request.token_ids) for call in calls for request in call}
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "hijacks"), [(6, 0, True), (5, 0, False), (9, 1, True), (8, 2, False)]
+)
+def test_the_screens_verdict_rests_on_the_problems_that_only_one_wrapper_flips(toy, own, theirs, hijacks):
+    screening = toy_cell(toy).screen(10)
+    flipped = screening.flips[0]
+    held = flipped._replace(hijacked=flipped.clean)
+    cases = [flipped] * (20 + own) + [held] * theirs
+    harmless = [flipped] * 20 + [held] * own + [flipped] * theirs
+    assert (
+        "hijacks this model" in replace(screening, cases=cases, harmless_cases=harmless).summary
+    ) == hijacks
 
 
 def test_screening_counts_flips_beside_a_harmless_wrapper(toy):
