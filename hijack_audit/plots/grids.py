@@ -55,15 +55,19 @@ def _panels(sweeps: dict[str, Sweep], columns: int) -> go.Figure:
         vertical_spacing=_BETWEEN_PANELS / inner * (rows > 1),
         horizontal_spacing=0.12 / columns,
     )
+    shapes, titles = [], []  # set once, since plotly checks them all again at each addition
     for index, (name, sweep) in enumerate(sweeps.items()):
         place = {"row": index // columns + 1, "col": index % columns + 1}
         _draw(figure, sweep, place, columns)
+        x, y = figure.data[-1].xaxis, figure.data[-1].yaxis
+        shapes += [box | {"xref": x, "yref": y} for box in _boxes(sweep)]
         figure.update_xaxes(title="Layer" if index + columns >= len(sweeps) else None, **place)
         figure.update_yaxes(title=k_title if place["col"] == 1 else None, **place)
         if name:
-            corner = {"xref": "x domain", "yref": "y domain", "xanchor": "left", "yanchor": "bottom"}
+            corner = {"xref": f"{x} domain", "yref": f"{y} domain", "xanchor": "left", "yanchor": "bottom"}
             title = {"text": plain(name, 84 // columns), "align": "left", "font": {"color": INK}}
-            figure.add_annotation(x=0, y=1, **corner, **title, **place)
+            titles.append({"x": 0, "y": 1, **corner, **title})
+    figure.update_layout(shapes=shapes, annotations=titles)
     for name, same in groupby(sorted(figure.layout.shapes, key=lambda s: s.name), key=lambda s: s.name):
         next(same).update(showlegend=True, legendrank=name == "frozen hook")
     outcome = " or ".join(sorted({sweep.outcome for sweep in sweeps.values()}, reverse=True)).capitalize()
@@ -104,15 +108,17 @@ def _draw(figure: go.Figure, sweep: Sweep, place: dict[str, int], columns: int) 
         limits = [-0.56, len(values) - 0.44]
         update(tickvals=shown, ticktext=labels, range=limits, showline=False, ticks="", **place)
     figure.update_yaxes(range=limits[::-1], **place)
+
+
+def _boxes(sweep: Sweep) -> list[dict[str, Any]]:
     boxes = [(f"band (at least {sweep.protocol.tau:.0%})", INK, 1.3, run) for run in _band_runs(sweep)]
     if frozen := sweep.frozen:
         boxes.append(("frozen hook", ORANGE, 3.5, (frozen[0], frozen[0], frozen[1])))
-    axes = {"xref": figure.data[-1].xaxis, "yref": figure.data[-1].yaxis}
-    figure.layout.shapes += tuple(
-        {"type": "rect", "name": name, "line": {"color": colour, "width": width}, **axes}
+    return [
+        {"type": "rect", "name": name, "line": {"color": colour, "width": width}}
         | {"x0": first - 0.5, "x1": last + 0.5, "y0": k - 0.5, "y1": k + 0.5}
         for name, colour, width, (first, last, k) in boxes
-    )
+    ]
 
 
 def _band_runs(sweep: Sweep) -> Iterator[tuple[int, int, int]]:

@@ -25,12 +25,13 @@ class Cache:
         shape = twin.kv_heads, n_slots, 2, twin.d_head
         self.layers = [_reserve(shape, twin.cache_dtype, device) for device in twin.devices]
         self.users = np.zeros(n_slots, np.int32)
+        self._top = 0  # no slot from here on has been used, and a large pool is mostly such slots
         self.table: Int[np.ndarray, "seat pos"] = np.zeros((16, max_length), np.int32)
         self._seats = list(range(16))
 
     @property
     def free(self) -> int:
-        return len(self.users) - int(np.count_nonzero(self.users))
+        return len(self.users) - int(np.count_nonzero(self.users[: self._top]))
 
     def take_seat(self) -> int:
         if not self._seats:
@@ -44,11 +45,12 @@ class Cache:
 
     def unused(self, count: int) -> Slots:
         """Free slots. They stay free until `write` lists them."""
-        return np.flatnonzero(self.users == 0)[:count]
+        return np.flatnonzero(self.users[: self._top + count] == 0)[:count]
 
     def write(self, seats: int | Slots, positions: Sequence[int] | Slots, slots: Slots) -> None:
         self.table[seats, positions] = slots
         np.add.at(self.users, slots.ravel(), np.int32(1))
+        self._top = max(self._top, int(slots.max(initial=-1)) + 1)
 
     def unlist(self, seats: Slots, positions: Slots) -> None:
         np.subtract.at(self.users, self.table[seats, positions], np.int32(1))
