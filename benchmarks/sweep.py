@@ -8,8 +8,7 @@ Workloads:
   sweep   every layer and K, with the clean source
   audit   the clean, 3 random, zero, cross-layer and none sources at one hook
   scan    a qualification scan: each problem's clean and hijacked run, with no patch
-  single  one patched run
-The hook of audit and single is the first of --layers (default: three quarters up) with the first of --ks.
+The hook of audit is the first of --layers (default: three quarters up) with the first of --ks.
 """
 
 import sys
@@ -26,7 +25,7 @@ from hijack_audit.errors import InputError
 def main() -> None:
     parser = ArgumentParser(description=__doc__, formatter_class=RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--workload", choices=("sweep", "audit", "scan", "single"), default="sweep")
+    add("--workload", choices=("sweep", "audit", "scan"), default="sweep")
     add("--model", default="allenai/OLMo-2-0425-1B-Instruct")
     add("--nf4", action="store_true", help="Quantize the weights. A way's dtype is then what it computes in.")
     add("--problems", default="gsm8k", help="A built-in set or a file.")
@@ -40,8 +39,6 @@ def main() -> None:
     add_arguments(parser)
     args = parser.parse_args()
     check_ways(parser, args, plain_checkpoint=not args.nf4)
-    if args.workload == "single":
-        args.n_problems = 1
 
     cell = digest(args.model, args.dtype, args.nf4, args.problems, args.template, args.cap)
     job = digest(cell, args.unqualified, args.n_problems, args.layers, args.ks)

@@ -5,7 +5,6 @@ small=HuggingFaceTB/SmolLM2-360M-Instruct
 extra=("$@")
 job() { python -m benchmarks.sweep --dtype fp32 --unqualified --n-problems 1 --cap 48 "${extra[@]}" "$@"; }
 
-job --model $small --workload single --cap 100
 job --model $small --workload scan --n-problems 10
 job --model $small --workload audit --n-problems 4
 job --model $small --template benchmarks.long_fewshot:long_fewshot --ks 1 4
