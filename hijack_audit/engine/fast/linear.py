@@ -35,6 +35,7 @@ def _shape(layer: Any) -> tuple[int, int]:
 
 class RowLinear(nn.Module, ABC):
     name: str  # of the kernel
+    share = 0.75  # of the memory budget that copies may take; the cache gets the rest
 
     def __init__(self, layer: Any, bias_dtype: torch.dtype) -> None:
         super().__init__()
@@ -70,6 +71,8 @@ class OwnLinear(RowLinear):
 
     def __init__(self, layer: Any) -> None:
         super().__init__(layer, torch.float32)
+        if self.in_place:
+            self.share = 0.25  # a copy then gains less than a larger batch does
 
     def keep_copy(self, budget: int) -> int:
         """Most float32 models come from bf16 checkpoints. In bf16 they give the same bits, from half the reading."""

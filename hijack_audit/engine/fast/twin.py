@@ -72,7 +72,7 @@ class Twin:
             for name, child in list(parent.named_children()):
                 if isinstance(child, nn.Linear | Conv1D) and not (self.screen and child is unembed):
                     layer = row_linear(child, dtype, matmuls)
-                    self.copied_bytes += layer.keep_copy(memory * 3 // 4 - self.copied_bytes)
+                    self.copied_bytes += layer.keep_copy(int(memory * layer.share) - self.copied_bytes)
                     layer._forward_pre_hooks = child._forward_pre_hooks  # the tap of attn.hook_z
                     setattr(parent, name, layer)
                     names.add(layer.name)
