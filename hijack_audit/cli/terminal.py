@@ -20,8 +20,11 @@ def print_certificate(certificate: Certificate, console: Console | None = None) 
     say(" for ".join(filter(None, ["Source-control certificate", cell_name(certificate)])), "bold")
     for part in details(certificate):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for name in part.header:
-            table.add_column(Text(name), overflow="fold")
+        for name, *cells in zip(part.header, *part.rows, strict=True):
+            words = [word for text in (name, *cells) for word in text.split()]
+            # A column of single words keeps its width, so that the others wrap and no word is cut.
+            single = len(words) == 1 + len(cells)
+            table.add_column(Text(name), overflow="fold", no_wrap=single)
         for row in part.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.line()
