@@ -23,7 +23,7 @@ def followup(
     folder: Annotated[Path, typer.Argument(help="A certified cell's folder.")],
     name: Annotated[str, typer.Argument(help=f"One of {', '.join(followups.NAMES)}.")],
     *,
-    n: Annotated[int | None, _option("all but transfer and precision", "the cohort's size.", "--n")] = None,
+    n: Annotated[int | None, _option("all but transfer", "the cohort's size.", "--n")] = None,
     problems: Annotated[str | None, _option("transfer", "the other problem set.")] = None,
     max_scan: Annotated[int | None, _option("transfer", "problems to scan. Default: all.")] = None,
     max_new_tokens: Annotated[int | None, _option("transfer", "the cap on a run's tokens.")] = None,

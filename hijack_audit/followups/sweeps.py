@@ -17,6 +17,8 @@ from hijack_audit.hosting import RemoteModel
 from hijack_audit.limits import check_grid
 from hijack_audit.runner import Runner
 from hijack_audit.sweep import Arm
+from hijack_audit.tasks.problems import Problems
+from hijack_audit.tasks.templates import Template
 from hijack_audit.trials import Trial
 
 PrecisionName = Literal["nf4", "bf16", "fp16", "fp32"]
@@ -35,12 +37,15 @@ def dense_k(
 
 
 @followup
-def precision(cell: Cell, precision: PrecisionName | None = None, model: Any = None) -> results.Precision:
+def precision(
+    cell: Cell, precision: PrecisionName | None = None, model: Any = None, n: Size = None
+) -> results.Precision:
     """The K = 1 sweep in another precision, on a cohort qualified anew.
 
     Args:
         precision: What to load the cell's checkpoint in. Default: bf16 for an NF4 cell, else NF4.
         model: The model in the other precision, in place of the checkpoint: for one that you have edited.
+        n: The size of the new cohort, at most SELECT's. The cell's own sweep is compared whole.
     """
     certificate = parent(cell)
     if model is None:
@@ -58,14 +63,16 @@ def precision(cell: Cell, precision: PrecisionName | None = None, model: Any = N
         options["trust_remote_code"] = "transformers_modules" in homes
         model = load_model(cell.model.cfg.model_name, **options)
     runner = Runner.for_model(model, cell.runner.store, cell.runner.progress)
-    return compare_precision(
-        certificate, Cell(model, cell.template, cell.problems, cell.protocol, runner=runner)
-    )
+    return compare_precision(certificate, cell.template, cell.problems, model, runner, n)
 
 
-def compare_precision(certificate: Certificate, other: Cell) -> results.Precision:
-    """Sweep `other`, the certificate's cell in another precision, at the grid's smallest K."""
-    grid, k = certificate.grid, certificate.grid.ks[0]
+def compare_precision(
+    certificate: Certificate, template: Template, problems: Problems, model: Any, runner: Runner, n: Size
+) -> results.Precision:
+    """Sweep the certificate's cell at its smallest K, on `model`, which is in another precision."""
+    grid, protocol = certificate.grid, certificate.protocol
+    k, size = grid.ks[0], min(n or protocol.n_select, protocol.n_select)
+    other = Cell(model, template, problems, protocol.model_copy(update={"n_select": size}), runner=runner)
     with other.session() as engine:
         first, second = _name(certificate.provenance), _name(engine.provenance)
         _check_differ(first, second)
@@ -79,7 +86,7 @@ def compare_precision(certificate: Certificate, other: Cell) -> results.Precisio
         hook=certificate.hook,
         problems=cohort.ids,
         arms=arms_of(trials, second),
-        tau=other.protocol.tau,
+        tau=protocol.tau,
         precision=second,
         reference=reference,
         funnel=cohort.funnel,

@@ -92,11 +92,11 @@ class _Work:
         cells = self.study.cells_of(model)
         with self._attempt(*cells):
             self._run_cells(model, cells)
-        checks: dict[str | None, dict[str, tuple[str, str]]] = {}
+        checks: dict[str | None, dict[str, int | None]] = {}  # for each precision, its cells' cohort sizes
         for name in filter(self.certificates.__contains__, cells):
             for followup in self.study.followups_of(model, cells[name][0]):
                 if followup.function is followups.precision:
-                    checks.setdefault(followup.options["precision"], {})[name] = cells[name]
+                    checks.setdefault(followup.options["precision"], {})[name] = followup.options["n"]
         for precision, chosen in checks.items():
             with self._attempt(*(f"{name}: precision" for name in chosen)):
                 self._run_precision(model, precision, chosen)
@@ -108,7 +108,7 @@ class _Work:
             for name, (template, problems) in cells.items():
                 self._say(name)
                 with self._attempt(name):
-                    parts = self.templates[template], self.problems[problems]
+                    parts = self._parts(template, problems)
                     cell = Cell(
                         loaded, *parts, self.study.protocol, self.root / name, runner=runner, origin=origin
                     )
@@ -126,18 +126,19 @@ class _Work:
                 with self._attempt(f"{name}: {followup.name}"):
                     followup.function(cell, **options)
 
-    def _run_precision(self, model: Model, precision: Any, cells: Mapping[str, tuple[str, str]]) -> None:
-        options = other_precision(model.options, self.certificates[next(iter(cells))].provenance, precision)
+    def _run_precision(self, model: Model, precision: Any, sizes: Mapping[str, int | None]) -> None:
+        cells = self.study.cells_of(model)
+        options = other_precision(model.options, self.certificates[next(iter(sizes))].provenance, precision)
         with self.hosts.load(model.name, options) as (loaded, runner):
-            for name, (template, problems) in cells.items():
+            for name, n in sizes.items():
                 self._say(f"{name}: precision")
                 with self._attempt(f"{name}: precision"):
-                    certificate, parts = (
-                        self.certificates[name],
-                        (self.templates[template], self.problems[problems]),
-                    )
-                    other = Cell(loaded, *parts, certificate.protocol, runner=runner)
-                    keep(compare_precision(certificate, other), self.root / name)
+                    parts = self._parts(*cells[name])
+                    result = compare_precision(self.certificates[name], *parts, loaded, runner, n)
+                    keep(result, self.root / name)
+
+    def _parts(self, template: str, problems: str) -> tuple[Template, Problems]:
+        return self.templates[template], self.problems[problems]
 
     @contextmanager
     def _attempt(self, *names: str) -> Iterator[None]:

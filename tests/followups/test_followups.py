@@ -110,6 +110,15 @@ def test_precision_loads_nf4_by_default_and_refuses_the_cells_own(cell):
         ha.followups.precision(cell, "fp32")
 
 
+def test_precision_with_n_scans_less_and_keeps_the_whole_reference(cell):
+    whole, part = (ha.followups.precision(cell, "bf16", n=n) for n in (1000, 3))
+    assert len(whole.problems) == cell.protocol.n_select
+    assert part.problems == whole.problems[:3]
+    assert part.funnel.scanned < whole.funnel.scanned
+    assert [arm.recovered for arm in part.arms] == [arm.recovered[:3] for arm in whole.arms]
+    assert part.reference == whole.reference
+
+
 def test_band_overlap_and_peak_shift():
     def arms(counts):
         rows = [[True] * count + [False] * (10 - count) for count in counts]

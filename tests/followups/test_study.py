@@ -41,7 +41,7 @@ def test_cells_share_a_model_and_outlive_failures(folder, loads, generated, monk
         problems = "first.jsonl"
         followups = [
             {{ name = "donors", control_layer = 9, templates = "wrap.toml" }},
-            {{ name = "precision", precision = "bf16" }},
+            {{ name = "precision", precision = "bf16", n = 3 }},
             {{ name = "transfer", problems = "second.jsonl", max_scan = 5, templates = "wrap.toml" }},
         ]
         {PROTOCOL}""")
@@ -52,6 +52,7 @@ def test_cells_share_a_model_and_outlive_failures(folder, loads, generated, monk
     failed = {"missing--plain", "missing--wrap", "missing--loud", "digits--plain", "digits--wrap: donors"}
     assert set(result.failures) == failed
     assert set(result.runs["digits--wrap"].followups) == {"precision-bf16", "transfer-second"}
+    assert len(result.runs["digits--wrap"].followups["precision-bf16"].problems) == 3
     assert [options.get("dtype") for options in loads] == [None, "fp32", "bf16"]
     assert [store.parent.name for store in Path("out").rglob("*.sqlite")] == ["out"]
     assert Path("out/digits--wrap/outcomes.csv").read_text() == (folder / "cell/outcomes.csv").read_text()
