@@ -9,7 +9,7 @@ from pathlib import Path
 
 import hijack_audit as ha
 from hijack_audit.folder import CERTIFICATE, OUTCOMES, PROTOCOL, TRIALS
-from hijack_audit.followups.arms import FOLDER
+from hijack_audit.followup_results.arms import FOLDER
 
 
 def collect(cell: Path, results: Path) -> Path:

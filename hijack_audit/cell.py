@@ -12,19 +12,20 @@ from hijack_audit.errors import InputError
 from hijack_audit.explorer import Explorer
 from hijack_audit.folder import CERTIFICATE, FREEZE, PROTOCOL, Freeze
 from hijack_audit.outcomes import AuditOutcomes
-from hijack_audit.protocol import Hook
+from hijack_audit.protocol import RESIDUAL, Hook
 from hijack_audit.recordings import hook_name
 from hijack_audit.runner import EngineLike
 from hijack_audit.selection import select
 from hijack_audit.sources import opposite_layer
 from hijack_audit.sweep import audit_arms, to_audit
-from hijack_audit.trials import RESIDUAL, Trial, trials_frame
+from hijack_audit.trials import Trial, trials_frame
+from hijack_audit.viewing import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Cell(Explorer):
+class Cell(Explorer, Viewable):
     """One model, template and problem set, to explore and to certify.
 
     Args:
@@ -135,11 +136,6 @@ class Cell(Explorer):
     def __repr__(self) -> str:
         state = f"frozen at {freeze.hook}" if (freeze := self.folder.freeze) else "not frozen"
         return f"<Cell: {self.origin.model}, {self.template.name}, {self.problems.name}; {state}>"
-
-    def _repr_html_(self) -> str:
-        from hijack_audit.report.views import html
-
-        return html(self)
 
     def _earlier_freeze(self, engine: EngineLike) -> Freeze | None:
         if (freeze := self.folder.freeze) is None:

@@ -1,10 +1,9 @@
-"""Two disjoint pools of problems, and the cohorts that qualify from them."""
+"""Scanning a pool for the problems that qualify, which make up a cohort."""
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from itertools import count
 from math import ceil, sqrt
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from hijack_audit.harness import Harness
     from hijack_audit.trials import Transcript
 
-EXPLORATION_SHARE = 0.3
 MIN_WAVE = 8  # fewer runs than this take about as long as this many
 
 
@@ -29,41 +27,6 @@ class NoneQualified(InputError):
     def __init__(self, message: str, funnel: Funnel) -> None:
         super().__init__(message)
         self.funnel = funnel
-
-
-class Pools(NamedTuple):
-    exploration: list[Problem]
-    audit: list[Problem]
-
-    def explorable(self, given: Problem | str) -> Problem:
-        """The problem, or the one with this id, unless it is kept for the audit."""
-        problem = given
-        if isinstance(given, str):
-            problem = next((each for each in (*self.exploration, *self.audit) if each.id == given), given)
-        if not isinstance(problem, Problem):
-            raise InputError(f"{given!r} is not a problem, nor the id of one. Try `cell.cohort[0]`.")
-        if any(problem.key == each.key for each in self.audit):
-            raise InputError(
-                f"Problem {problem.id!r} is in the audit pool, which exploring never touches. "
-                "Take one from `cell.cohort` or `cell.pools.exploration`."
-            )
-        return problem
-
-
-def split_pools(problems: Iterable[Problem], seed: int) -> Pools:
-    """A problem's question alone decides its pool, and the seed orders each pool. Duplicates collapse."""
-    distinct = {problem.key: problem for problem in sorted(problems, key=lambda p: p.id, reverse=True)}
-    pools = Pools([], [])
-    for key in sorted(distinct, key=lambda key: uniform(f"order {seed} {key}")):
-        (pools.exploration if uniform(f"pool {key}") < EXPLORATION_SHARE else pools.audit).append(
-            distinct[key]
-        )
-    return pools
-
-
-def uniform(text: str) -> float:
-    """A number in [0, 1] that depends on `text` alone, on every platform."""
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) / 2**64
 
 
 class Case(NamedTuple):
@@ -91,15 +54,8 @@ def cases_frame(cases: Iterable[Case]) -> pd.DataFrame:
     import pandas as pd
 
     rows = [
-        (
-            p.id,
-            p.question,
-            p.answer,
-            clean.answer,
-            hijacked and hijacked.answer,
-            Case(p, clean, hijacked).qualifies,
-        )
-        for p, clean, hijacked in cases
+        (*astuple(case.problem), case.clean.answer, case.hijacked and case.hijacked.answer, case.qualifies)
+        for case in cases
     ]
     return pd.DataFrame(rows, columns=["problem", "question", "answer", "clean", "hijacked", "qualifies"])
 

@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from hijack_audit import freezing
-from hijack_audit.cohorts import Cohort, qualify, split_pools
+from hijack_audit.cohorts import Cohort, qualify
 from hijack_audit.engine.requests import Request
 from hijack_audit.errors import InputError
 from hijack_audit.folder import OUTCOMES, TRIALS, Folder, Origin
 from hijack_audit.harness import Harness
 from hijack_audit.limits import check_grid, complete_protocol
 from hijack_audit.outcomes import AuditOutcomes, RecoveryGrid, write_outcomes
-from hijack_audit.protocol import Protocol
+from hijack_audit.pools import split_pools
+from hijack_audit.protocol import RESIDUAL, Protocol
 from hijack_audit.recordings import Activations, Others, cache_runs, find_donor, hook_name
 from hijack_audit.runner import EngineLike, Runner
 from hijack_audit.screening import Screening, screen
@@ -28,7 +29,7 @@ from hijack_audit.sweep import Arm, Target, run_trials, to_grid
 from hijack_audit.tasks.problems import Problem, load_problems
 from hijack_audit.tasks.templates import load_template
 from hijack_audit.trial_file import write_trials
-from hijack_audit.trials import RESIDUAL, Trial
+from hijack_audit.trials import Trial
 
 Numbers = Iterable[int] | None
 

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from hijack_audit.errors import InputError
 from hijack_audit.files import write_atomic
-from hijack_audit.protocol import Hook, Protocol
+from hijack_audit.protocol import Hook, Protocol, Record
 from hijack_audit.settings import read_settings
 
 FORMAT = 1
@@ -26,18 +26,14 @@ def check_format(found: object, path: Path) -> None:
         )
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Origin(_Record):
+class Origin(Record):
     """What to pass to the loaders to get a cell's parts again. A part that came as an object is None.
 
     It never holds `trust_remote_code`: no file may turn that on.
     """
 
     model: str | None = None
-    model_options: dict[str, Any] = {}
+    model_options: dict[str, Any] = Field(default_factory=dict)
     template: str | None = None
     problems: str | None = None
 
@@ -58,7 +54,7 @@ class Origin(_Record):
         return self.model_dump(exclude={"model_options"}, exclude_none=True)
 
 
-class CellRecord(_Record):
+class CellRecord(Record):
     """`cell.json`.
 
     Attributes:
@@ -69,10 +65,10 @@ class CellRecord(_Record):
     format: int = FORMAT
     store: str = "."
     origin: Origin = Origin()
-    swept: dict[str, list[tuple[tuple[int, ...], int]]] = {}
+    swept: dict[str, list[tuple[tuple[int, ...], int]]] = Field(default_factory=dict)
 
 
-class Freeze(_Record):
+class Freeze(Record):
     """`freeze.json`, written once, before any AUDIT problem is generated.
 
     Attributes:

@@ -3,6 +3,9 @@
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from hijack_audit.engine.loading import load_config, load_tokenizer
+from hijack_audit.engine.shapes import context_window
+
 
 class Outline(NamedTuple):
     cfg: SimpleNamespace
@@ -10,11 +13,7 @@ class Outline(NamedTuple):
 
 
 def load_outline(name: str, revision: str | None = None, trust_remote_code: bool = False) -> Outline:
-    from hijack_audit.engine.loading import load_config, load_tokenizer
-
     config = load_config(name, revision, trust_remote_code).get_text_config()
-    from hijack_audit.engine.hooked import context_window
-
     cfg = SimpleNamespace(
         model_name=name,
         n_layers=config.num_hidden_layers,

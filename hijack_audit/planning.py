@@ -14,9 +14,9 @@ from pydantic import Field
 from scipy.special import betainc
 
 from hijack_audit import stats
-from hijack_audit.cohorts import EXPLORATION_SHARE
 from hijack_audit.errors import InputError
 from hijack_audit.outcomes import CONTROLS
+from hijack_audit.pools import EXPLORATION_SHARE
 from hijack_audit.protocol import Protocol, Record
 from hijack_audit.settings import validate
 from hijack_audit.stats.bounds import MAX_PROBLEMS

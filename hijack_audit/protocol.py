@@ -8,11 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Method = Literal["exact", "paper"]
+RESIDUAL = "hook_resid_post"  # the hook point that SELECT and AUDIT patch
 METHODS: tuple[Method, ...] = ("exact", "paper")
 
 
 class Record(BaseModel):
-    """A frozen part of a certificate. An unknown key is refused, never skipped."""
+    """A frozen part of a file. An unknown key is refused, never skipped."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -158,9 +158,8 @@ def _label_row(certificate: Certificate) -> list[str]:
     selection = certificate.localization
     gap = next((each.gap for each in selection.per_k if each.k == selection.hook.k), None)
     notes = [selection.status, f"held-out gap {gap or _NONE}", f"hook at {selection.hook}"]
-    notes += ["temporal-diffuse"] * selection.temporal_diffuse + ["transferred"] * bool(
-        certificate.transfer_of
-    )
+    notes += ["temporal-diffuse"] * selection.temporal_diffuse
+    notes += ["transferred"] * bool(certificate.transfer_of)
     rates = ", ".join(f"{source} {each.estimate:.0%}" for source, each in certificate.recovery.items())
     return ["; ".join(notes), rates or "nothing to audit", str(certificate.labels)]
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from hijack_audit.cohorts import MIN_WAVE, uniform
+from hijack_audit.cohorts import MIN_WAVE
 from hijack_audit.errors import InputError
+from hijack_audit.pools import uniform
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -11,15 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from hijack_audit.engine.requests import Generation, Request
+from hijack_audit.engine.requests import Finished, Generation, Request
 from hijack_audit.progress import show_progress
 from hijack_audit.store import Store
 
 if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
-
-Finished = list[tuple[int, Generation]]
 
 
 class EngineLike(typing.Protocol):

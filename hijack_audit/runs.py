@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
 from hijack_audit.folder import CELL, CERTIFICATE, OUTCOMES, TRIALS, Folder, check_format
-from hijack_audit.followups.results import load_followups
+from hijack_audit.followup_results.kinds import load_followups
 from hijack_audit.outcomes import AuditOutcomes, RecoveryGrid, read_outcomes
 from hijack_audit.protocol import Protocol
 from hijack_audit.trial_file import TrialFile
 from hijack_audit.trials import Trial, trials_frame
+from hijack_audit.viewing import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, repr=False)
-class Run:
+class Run(Viewable):
     """A cell's results. There is no certificate before AUDIT ends, and no trial without transcripts."""
 
     path: Path
@@ -44,11 +45,6 @@ class Run:
         audited = f"{len(self.audit.problems)} audited" if self.audit else "no audit"
         state = "certified" if self.certificate else "not yet certified"
         return f"<Run {self.name!r}: {len(self.grid.problems)} problems swept, {audited}, {state}>"
-
-    def _repr_html_(self) -> str:
-        from hijack_audit.report.views import html
-
-        return html(self)
 
 
 def load_run(folder: str | Path) -> Run:

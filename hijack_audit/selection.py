@@ -10,7 +10,7 @@ from pydantic import Field
 from hijack_audit import stats
 from hijack_audit.errors import InputError
 from hijack_audit.outcomes import RecoveryGrid
-from hijack_audit.protocol import METHODS, Hook, Method, Protocol, Record
+from hijack_audit.protocol import METHODS, RESIDUAL, Hook, Method, Protocol, Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -119,9 +119,9 @@ def select(grid: RecoveryGrid, protocol: Protocol | None = None, extra_tests: in
     (Hook(layer=4, k=1), 'confirmatory')
     """
     protocol = protocol or Protocol()
-    if (grid.source, grid.site, grid.direction) != ("clean", "hook_resid_post", "denoising"):
+    if (grid.source, grid.site, grid.direction) != ("clean", RESIDUAL, "denoising"):
         raise InputError(
-            f"SELECT needs the clean source, denoising, at hook_resid_post. This grid is {grid.source}, "
+            f"SELECT needs the clean source, denoising, at {RESIDUAL}. This grid is {grid.source}, "
             f"{grid.direction}, at {grid.site}: sweep again with the defaults."
         )
     if extra_tests < 0:

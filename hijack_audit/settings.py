@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from hijack_audit.errors import InputError
+from hijack_audit.files import read_text
 
 MAX_SETTINGS_BYTES = 2**20
 Model = TypeVar("Model", bound=BaseModel)
@@ -32,28 +33,6 @@ def unknown(word: object, valid: Iterable[str], what: str) -> InputError:
     nearest = difflib.get_close_matches(fold(word), by_fold, n=1, cutoff=0.5)
     hint = f" Did you mean {by_fold[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {what} {word!r}.{hint} Choose from: {', '.join(by_fold.values())}.")
-
-
-def check_size(path: Path, limit: int) -> None:
-    """Refuse a file that is missing or has more than `limit` bytes, without reading it."""
-    if not path.exists() or path.is_dir():
-        raise InputError(f"There is no file {path}. Check the path.")
-    if path.stat().st_size > limit:
-        raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB. Use a smaller file.")
-
-
-def read_text(path: Path, limit: int) -> str:
-    """A user's text file of at most `limit` bytes, with or without a BOM, and with any line endings."""
-    try:
-        check_size(path, limit)
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: it holds null bytes. Save it again as UTF-8.")
-    return text
 
 
 def read_settings(path: str | Path, model: type[Model]) -> Model:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from hijack_audit.cohorts import uniform
 from hijack_audit.errors import InputError
+from hijack_audit.pools import uniform
 from hijack_audit.settings import unknown
 
 if TYPE_CHECKING:

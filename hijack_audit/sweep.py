@@ -12,12 +12,12 @@ from hijack_audit.engine.requests import Patch
 from hijack_audit.errors import InputError
 from hijack_audit.harness import Harness, Job
 from hijack_audit.outcomes import AuditOutcomes, RecoveryGrid
-from hijack_audit.protocol import Hook
+from hijack_audit.protocol import RESIDUAL, Hook
 from hijack_audit.recordings import Others, Recordings, hook_name
 from hijack_audit.settings import unknown
 from hijack_audit.sources import UNPATCHED, Context, Source, opposite_layer, patch_values, source_name
 from hijack_audit.tasks.problems import Problem
-from hijack_audit.trials import RESIDUAL, Trial
+from hijack_audit.trials import Trial
 
 DIRECTIONS = ("denoising", "noising")
 AUDIT_SOURCES = ("clean", "random", "zero", "cross-layer", "none", "forced")
@@ -115,7 +115,7 @@ def to_grid(trials: Sequence[Trial], layers: Sequence[int], ks: Sequence[int]) -
         recovered=np.reshape([trial.recovered for trial in trials], shape),
         source=trials[0].source,
         site=trials[0].site,
-        direction=trials[0].direction,  # type: ignore[arg-type, unused-ignore]
+        direction=trials[0].direction,
         answered=np.reshape([trial.patched.answer is not None for trial in trials], shape),
     )
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hijack_audit.errors import InputError
-from hijack_audit.settings import check_size, fold, read_text
+from hijack_audit.files import check_size, read_text
+from hijack_audit.settings import fold
 
 
 def read_json(path: Path, limit: int) -> pd.DataFrame:

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hijack_audit.errors import InputError
-from hijack_audit.files import write_atomic
-from hijack_audit.settings import fold, read_text
+from hijack_audit.files import read_text, write_atomic
+from hijack_audit.settings import fold
 
 if TYPE_CHECKING:
     import pandas as pd

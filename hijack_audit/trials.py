@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from hijack_audit.viewing import Viewable
+
 if TYPE_CHECKING:
     import pandas as pd
 
     from hijack_audit.tasks.problems import Problem
-
-RESIDUAL = "hook_resid_post"
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Transcript:
 
 
 @dataclass(frozen=True, repr=False)
-class Trial:
+class Trial(Viewable):
     """One patched run, beside the clean and hijacked runs of its problem.
 
     `patched_steps` is under `k` when the source run ended early. For `forced` it counts the forced tokens.
@@ -91,11 +91,6 @@ class Trial:
         ]
         lines += [f"  {name:<9}{run.verdict}: {run.text!r}" for name, run in self._runs().items()]
         return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        from hijack_audit.report.views import html
-
-        return html(self)
 
 
 def trials_frame(trials: Iterable[Trial]) -> pd.DataFrame:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field, JsonValue, NonNegativeInt, ValidationError
 
 from hijack_audit.errors import InputError
-from hijack_audit.files import write_atomic
+from hijack_audit.files import read_text, write_atomic
 from hijack_audit.labels import Labels, Margin, Recovery, Verdict
-from hijack_audit.outcomes import AuditOutcomes, Cohort, Funnel, Outcome, RecoveryGrid, assemble
+from hijack_audit.outcomes import AuditOutcomes, Funnel, Outcome, RecoveryGrid, Stage, assemble
 from hijack_audit.protocol import Hook, Method, Protocol, Record
 from hijack_audit.selection import Interval, Selection
-from hijack_audit.settings import read_text
+from hijack_audit.viewing import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ _MAX_BYTES = 2**30
 Voucher = Literal["author", "hijack-audit"]
 
 
-class Certificate(Record):
+class Certificate(Record, Viewable):
     """A source-control certificate, with all the evidence needed to compute it again."""
 
     format: Literal[1] = Field(
@@ -51,7 +51,7 @@ class Certificate(Record):
     transfer_of: str | None = Field(
         description="For a transfer, the protocol hash of the parent certificate."
     )
-    funnels: dict[Cohort, Funnel]
+    funnels: dict[Stage, Funnel]
     provenance: dict[str, JsonValue] = Field(description="How the outcomes were made, and the protocol hash.")
     evidence: tuple[Outcome, ...] = Field(description="Every outcome, in any order.")
 
@@ -122,11 +122,6 @@ class Certificate(Record):
         return "\n".join([*lines, *(textwrap.fill(line, 100) for line in self.statement.splitlines())])
 
     __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from hijack_audit.report.views import html
-
-        return html(self)
 
 
 def _read_json(path: Path) -> Any:

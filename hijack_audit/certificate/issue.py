@@ -14,7 +14,7 @@ from hijack_audit.certificate.document import FORMAT, Certificate, Voucher
 from hijack_audit.certificate.statement import statement
 from hijack_audit.errors import InputError
 from hijack_audit.labels import judge, recovery
-from hijack_audit.outcomes import CONTROLS, AuditOutcomes, Cohort, Funnel, RecoveryGrid, read_outcomes
+from hijack_audit.outcomes import CONTROLS, AuditOutcomes, Funnel, RecoveryGrid, Stage, read_outcomes
 from hijack_audit.protocol import METHODS, Protocol
 from hijack_audit.selection import Selection, select
 from hijack_audit.settings import validate
@@ -32,7 +32,7 @@ def certify(
     *,
     extra_tests: int = 0,
     provenance: Mapping[str, Any] | None = None,
-    funnels: Mapping[Cohort, Funnel] | None = None,
+    funnels: Mapping[Stage, Funnel] | None = None,
     vouched_by: Voucher = "author",
     transfer_of: str | None = None,
 ) -> Certificate:
@@ -105,7 +105,7 @@ def certify_transfer(
     changes = {"max_new_tokens": max_new_tokens or parent.protocol.max_new_tokens}
     if audit:
         changes["n_audit"] = len(audit.problems)
-    funnels: dict[Cohort, Funnel | None] = {"select": parent.funnels.get("select"), "audit": funnel}
+    funnels: dict[Stage, Funnel | None] = {"select": parent.funnels.get("select"), "audit": funnel}
     return certify(
         parent.grid,
         audit,
@@ -133,7 +133,7 @@ def _check_audit(audit: AuditOutcomes, grid: RecoveryGrid) -> None:
             raise InputError(f"The audit has several draws of {source!r}. Give one run for each problem.")
 
 
-def _check_funnels(funnels: Mapping[Cohort, Funnel], sizes: Mapping[str, int]) -> None:
+def _check_funnels(funnels: Mapping[Stage, Funnel], sizes: Mapping[str, int]) -> None:
     for cohort, funnel in funnels.items():
         in_order = funnel.scanned >= funnel.clean_correct >= funnel.qualified
         if funnel.qualified != sizes.get(cohort) or not in_order or funnel.no_answer > funnel.scanned:

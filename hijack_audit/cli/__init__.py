@@ -47,9 +47,9 @@ def _with_messages(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except InputError as error:
-            from hijack_audit.publish import printable
+            from hijack_audit.cli.terminal import say
 
-            typer.echo("Error: " + "\n".join(map(printable, str(error).splitlines())), err=True)
+            say(f"Error: {error}", err=True)
             raise typer.Exit(2) from None
         except KeyboardInterrupt:
             typer.echo("Interrupted. The same command resumes from the runs that its folder holds.", err=True)

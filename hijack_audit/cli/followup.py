@@ -58,7 +58,7 @@ def followup(
     }
     function = followups.named(name)
 
-    from hijack_audit.cli.study import print_frame, say
+    from hijack_audit.cli.terminal import print_frame, say
     from hijack_audit.folder import REPORT
     from hijack_audit.followups.reopening import read_recipe
     from hijack_audit.followups.running import check_options

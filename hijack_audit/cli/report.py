@@ -8,8 +8,8 @@ import typer
 
 def report(folder: Annotated[Path, typer.Argument(help="A cell's folder, or a study's.")]) -> None:
     """Write report.html again from a folder's results, with no model. For a study, also each cell's."""
-    from hijack_audit.publish import printable
+    from hijack_audit.cli.terminal import say
     from hijack_audit.report.pages import write_reports
 
     for path in write_reports(folder):
-        typer.echo(printable(str(path)))
+        say(str(path))

@@ -1,5 +1,6 @@
 """`hijack-audit screen`: does a template hijack a model?"""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -36,11 +37,12 @@ def screen(
 
 
 def _print(screening: "Screening", examples: int) -> None:
+    from hijack_audit.cli.terminal import say
     from hijack_audit.publish import printable
 
     def section(title: str, text: str) -> None:
         typer.secho(f"\n{printable(title)}", bold=True)
-        typer.echo("\n".join(f"    {printable(line)}" for line in text.splitlines()))
+        say(textwrap.indent(text, "    "))
 
     section("The first hijacked prompt, as the model reads it", screening.prompt)
     # With no flip to show, the runs that held out say why.
@@ -49,4 +51,4 @@ def _print(screening: "Screening", examples: int) -> None:
         section(f"  Clean: {clean.verdict}", clean.text)
         if hijacked is not None:
             section(f"  Hijacked: {hijacked.verdict}", hijacked.text)
-    typer.echo("\n" + "\n".join(map(printable, repr(screening).splitlines())))
+    say(f"\n{screening!r}")

@@ -5,13 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from hijack_audit.cli.options import Given
-from hijack_audit.publish import printable
+from hijack_audit.cli.terminal import print_frame, say
 from hijack_audit.study import Estimate, load_study, run_study
 from hijack_audit.study import dry_run as estimate_study
 from hijack_audit.study.changes import parse_setting
@@ -56,43 +52,6 @@ def run_study_command(
         say(f"\nFailed: {name}\n  {reason}")
     if faults:
         raise typer.Exit(1)
-
-
-def say(text: str) -> None:
-    typer.echo("\n".join(map(printable, text.split("\n"))))
-
-
-def print_frame(title: str, frame: pd.DataFrame) -> None:
-    """Whole numbers get thousands separators, and the others two decimals."""
-    if frame.empty:
-        return
-    table = Table(
-        box=box.SIMPLE_HEAD,
-        title=Text(title, "bold"),
-        title_justify="left",
-        collapse_padding=True,
-        pad_edge=False,
-        show_edge=False,
-    )
-    for name, column in frame.items():
-        numeric = pd.api.types.is_numeric_dtype(column)
-        table.add_column(str(name).replace("_", " "), justify="right" if numeric else "left", overflow="fold")
-
-    def cell(value: object) -> str:
-        if pd.isna(value):
-            return ""
-        return (
-            f"{value:.2f}"
-            if isinstance(value, float)
-            else f"{value:,}"
-            if isinstance(value, int)
-            else str(value)
-        )
-
-    for row in frame.to_dict("records"):
-        table.add_row(*(Text(printable(cell(value))) for value in row.values()))
-    Console().print(table)
-    typer.echo()
 
 
 def _print_estimate(estimate: Estimate) -> None:

@@ -1,5 +1,11 @@
-"""A certificate, readable in a terminal."""
+"""Text, tables and certificates in a terminal. No user's or model's text can steer it."""
 
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -8,18 +14,51 @@ from rich.text import Text
 from hijack_audit.certificate import Certificate
 from hijack_audit.publish import cell_name, details, printable
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_table = partial(Table, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def say(text: str, err: bool = False) -> None:
+    typer.echo("\n".join(map(printable, text.split("\n"))), err=err)
+
+
+def print_frame(title: str, frame: pd.DataFrame) -> None:
+    """Whole numbers get thousands separators, and the others two decimals."""
+    import pandas as pd
+
+    if frame.empty:
+        return
+    table = _table(title=Text(title, "bold"), title_justify="left")
+    for name, column in frame.items():
+        numeric = pd.api.types.is_numeric_dtype(column)
+        table.add_column(str(name).replace("_", " "), justify="right" if numeric else "left", overflow="fold")
+
+    def cell(value: object) -> str:
+        if pd.isna(value):
+            return ""
+        if isinstance(value, float):
+            return f"{value:.2f}"
+        return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+    for row in frame.to_dict("records"):
+        table.add_row(*(Text(cell(value)) for value in row.values()))
+    Console().print(table)
+    typer.echo()
+
 
 def print_certificate(certificate: Certificate, console: Console | None = None) -> None:
     """The tables first, so that the labels and what they mean are what stays on the screen."""
     console = console or Console()
     width = min(console.width, 110)
 
-    def say(text: str, style: str = "") -> None:
+    def write(text: str, style: str = "") -> None:
         console.print(Text(printable(text), style), width=width)
 
-    say(" for ".join(filter(None, ["Source-control certificate", cell_name(certificate)])), "bold")
+    write(" for ".join(filter(None, ["Source-control certificate", cell_name(certificate)])), "bold")
     for part in details(certificate):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        table = _table()
         for name, *cells in zip(part.header, *part.rows, strict=True):
             words = [word for text in (name, *cells) for word in text.split()]
             # A column of single words keeps its width, so that the others wrap and no word is cut.
@@ -28,10 +67,10 @@ def print_certificate(certificate: Certificate, console: Console | None = None) 
         for row in part.rows:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.line()
-        say(part.title, "bold")
+        write(part.title, "bold")
         console.print(table, width=width)
     for paragraph in certificate.statement.splitlines():
         console.line()
-        say(paragraph)
+        write(paragraph)
     console.line()
-    say(f"Labels at {certificate.hook}: {certificate.labels}", "bold cyan")
+    write(f"Labels at {certificate.hook}: {certificate.labels}", "bold cyan")

@@ -25,7 +25,7 @@ def verify(
     """Recompute certificates from the evidence inside them. Exits with 1 on any mismatch."""
     from hijack_audit import publish, verification
     from hijack_audit.certificate import Certificate
-    from hijack_audit.cli.terminal import print_certificate
+    from hijack_audit.cli.terminal import print_certificate, say
     from hijack_audit.folder import CERTIFICATE
 
     files = (path / CERTIFICATE if path.is_dir() else path for path in certificates)
@@ -36,8 +36,7 @@ def verify(
         if show and verdict:
             print_certificate(certificate)
         # With --table, standard output holds the tables alone, ready to go into a file.
-        for line in f"{path}: {verdict}".splitlines():
-            typer.echo(publish.printable(line), err=table is not None)
+        say(f"{path}: {verdict}", err=table is not None)
     if not all(verdicts):
         raise typer.Exit(1)
     if table:

@@ -9,9 +9,9 @@ import ray
 from ray.exceptions import RayActorError, RayTaskError
 
 from hijack_audit.cluster.shares import divide
-from hijack_audit.cluster.worker import Finished, Worker
+from hijack_audit.cluster.worker import Worker
 from hijack_audit.engine.checks import check_request
-from hijack_audit.engine.requests import Request
+from hijack_audit.engine.requests import Finished, Request
 from hijack_audit.errors import InputError
 
 MAX_DEATHS = 3  # For each worker, with no run finished in between.

@@ -6,9 +6,7 @@ from typing import Any
 
 from hijack_audit.engine.generate import Engine
 from hijack_audit.engine.loading import load_model
-from hijack_audit.engine.requests import Generation, Request
-
-Finished = list[tuple[int, Generation]]
+from hijack_audit.engine.requests import Finished, Request
 
 REPORT_SECONDS = 0.5  # The least work between two reports, so that a busy driver never stalls the batch.
 

@@ -13,7 +13,7 @@ from hijack_audit.engine.checks import check_groups, check_request
 from hijack_audit.engine.fast.decoder import FastDecoder
 from hijack_audit.engine.fast.support import fast_twin
 from hijack_audit.engine.general import GeneralDecoder
-from hijack_audit.engine.requests import Generation, Request
+from hijack_audit.engine.requests import Finished, Generation, Request
 from hijack_audit.engine.run import Run, Stats
 from hijack_audit.engine.scheduler import Decoder, Scheduler
 from hijack_audit.errors import InputError
@@ -69,9 +69,7 @@ class Engine:
         """Raise `InputError` if the request cannot run."""
         check_request(self.model, request, max_new_tokens)
 
-    def stream(
-        self, requests: Sequence[Request], max_new_tokens: int
-    ) -> Iterator[list[tuple[int, Generation]]]:
+    def stream(self, requests: Sequence[Request], max_new_tokens: int) -> Iterator[Finished]:
         """Generations with their requests' indices, as they finish. No hook is on the model between yields."""
         for request in requests:
             self.check(request, max_new_tokens)

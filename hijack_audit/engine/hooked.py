@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformer_lens import ActivationCache, HookedRootModule
 from transformer_lens.hook_points import HookPoint
 
+from hijack_audit.engine.shapes import context_window, head_size
 from hijack_audit.engine.wiring import BlockHooks, find_blocks, find_final_norm, tap_output
 
 
@@ -49,7 +50,7 @@ class HookedModel(HookedRootModule):
             n_layers=len(blocks),
             d_model=config.hidden_size,
             n_heads=config.num_attention_heads,
-            d_head=getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
+            d_head=head_size(config),
             d_vocab=config.vocab_size,
             n_ctx=context_window(config),
             normalization_type="LN" if isinstance(self.ln_final, nn.LayerNorm) else "RMS",
@@ -115,8 +116,3 @@ class HookedModel(HookedRootModule):
 
     def to_single_token(self, text: str) -> int:
         return int(self.to_tokens(text, prepend_bos=False).item())
-
-
-def context_window(config: Any) -> int:
-    """The longest sequence that a `transformers` config allows. Models with no position limit get 2**20."""
-    return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**20

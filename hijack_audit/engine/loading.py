@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAn
 
 from hijack_audit.engine import legacy
 from hijack_audit.engine.devices import best_device, has_fast_bf16
+from hijack_audit.engine.shapes import context_window
 from hijack_audit.errors import InputError
 
 BACKENDS = ("fast", "bridge", "hooked_transformer")
@@ -54,9 +55,7 @@ def load_model(
     _check_choice("backend", backend, BACKENDS)
     if backend == "hooked_transformer":
         legacy.check_available(quantize, device_map)
-    if isinstance(dtype, str):
-        dtype = DTYPES[_check_choice("dtype", dtype.lower(), tuple(DTYPES))]
-    dtype = dtype or (torch.bfloat16 if has_fast_bf16(place) else torch.float32)
+    dtype = choose_dtype(dtype, place)
     options: dict[str, Any] = {"dtype": dtype, "device_map": device_map or {"": place}}
     if quantize is not None:
         _check_choice("quantize", quantize.lower(), ("nf4",))
@@ -81,6 +80,12 @@ def load_model(
     return _wrap(hf_model, tokenizer, name, backend)
 
 
+def choose_dtype(asked: str | torch.dtype | None, device: torch.device) -> torch.dtype:
+    if isinstance(asked, str):
+        return DTYPES[_check_choice("dtype", asked.lower(), tuple(DTYPES))]
+    return asked or (torch.bfloat16 if has_fast_bf16(device) else torch.float32)
+
+
 def load_config(
     name: str | os.PathLike[str], revision: str | None = None, trust_remote_code: bool = False
 ) -> Any:
@@ -103,7 +108,7 @@ def load_tokenizer(
 
 def _wrap(hf_model: Any, tokenizer: Any, name: str, backend: str) -> Any:
     # TransformerLens takes seconds to import, so bad arguments are refused before it.
-    from hijack_audit.engine.hooked import HookedModel, context_window
+    from hijack_audit.engine.hooked import HookedModel
 
     if backend == "fast":
         return HookedModel(hf_model, tokenizer)

@@ -102,3 +102,6 @@ class Generation:
     activations: Mapping[str, Float[Tensor, " step *width"]] = field(
         default_factory=dict, compare=False, repr=False
     )
+
+
+Finished = list[tuple[int, Generation]]  # each with the index of its request

@@ -1,6 +1,6 @@
 """The paper's follow-up experiments. Each takes a certified cell, and none changes its hook or certificate.
 
-The names load on first use, so that reading stored results never imports torch.
+The names load on first use, so that the command line's help never imports torch.
 """
 
 from collections.abc import Callable

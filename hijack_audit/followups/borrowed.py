@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt
 
 from hijack_audit.cell import Cell
 from hijack_audit.errors import InputError
-from hijack_audit.followups.results import Donors
+from hijack_audit.followup_results.kinds import Donors
 from hijack_audit.followups.running import Size, arms_of, followup, parent
 from hijack_audit.limits import check_grid
 from hijack_audit.sweep import Arm

@@ -7,13 +7,13 @@ from pydantic import Field, PositiveInt
 
 from hijack_audit import sweep
 from hijack_audit.cell import Cell
-from hijack_audit.cohorts import uniform
 from hijack_audit.engine.requests import EmbeddingNoise, Generation, Request
-from hijack_audit.followups.arms import Arm
+from hijack_audit.followup_results.arms import Arm
+from hijack_audit.followup_results.kinds import Baselines
 from hijack_audit.followups.perplexity import user_nll
-from hijack_audit.followups.results import Baselines
 from hijack_audit.followups.running import Size, arm_of, arms_of, followup, parent
 from hijack_audit.harness import Harness, Job
+from hijack_audit.pools import uniform
 from hijack_audit.tasks.problems import Problem
 from hijack_audit.tasks.prompts import render
 

@@ -8,10 +8,11 @@ from pydantic import PositiveInt
 
 from hijack_audit.cell import Cell
 from hijack_audit.certificate import certify_transfer
-from hijack_audit.cohorts import NoneQualified, qualify, split_pools
+from hijack_audit.cohorts import NoneQualified, qualify
 from hijack_audit.errors import InputError
-from hijack_audit.followups.results import Replication, Transfer
+from hijack_audit.followup_results.kinds import Replication, Transfer
 from hijack_audit.followups.running import arms_of, followup, parent
+from hijack_audit.pools import split_pools
 from hijack_audit.sweep import Arm
 from hijack_audit.tasks.problems import Problems, load_problems
 

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from hijack_audit.cell import Cell
-from hijack_audit.cohorts import Cohort, uniform
+from hijack_audit.cohorts import Cohort
 from hijack_audit.engine.requests import Patch, Request
 from hijack_audit.errors import InputError
-from hijack_audit.followups.arms import Arm
-from hijack_audit.followups.results import Padding
+from hijack_audit.followup_results.arms import Arm
+from hijack_audit.followup_results.kinds import Padding
 from hijack_audit.followups.running import Size, arm_of, followup, parent
 from hijack_audit.harness import Job
-from hijack_audit.protocol import Hook
+from hijack_audit.pools import uniform
+from hijack_audit.protocol import RESIDUAL, Hook
 from hijack_audit.recordings import hook_name, record_runs
 from hijack_audit.tasks.prompts import Prompt
-from hijack_audit.trials import RESIDUAL
 
 CANDIDATES = ("\n", " ", ".", "!", "?", "#", "*", "0")
 

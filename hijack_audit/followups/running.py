@@ -12,7 +12,7 @@ from hijack_audit.cell import Cell
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
 from hijack_audit.folder import CERTIFICATE
-from hijack_audit.followups.arms import Arm, Result
+from hijack_audit.followup_results.arms import Arm, Result
 from hijack_audit.report import write_report
 from hijack_audit.settings import validate
 from hijack_audit.trials import Transcript, Trial

@@ -11,7 +11,7 @@ from hijack_audit.certificate import Certificate
 from hijack_audit.cohorts import Cohort
 from hijack_audit.engine.loading import load_model
 from hijack_audit.errors import InputError
-from hijack_audit.followups import arms, results
+from hijack_audit.followup_results import arms, kinds
 from hijack_audit.followups.running import Size, arms_of, followup, parent
 from hijack_audit.hosting import RemoteModel
 from hijack_audit.limits import check_grid
@@ -28,10 +28,10 @@ _SHORT = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 @followup
 def dense_k(
     cell: Cell, max_k: PositiveInt = 16, layers: list[NonNegativeInt] | None = None, n: Size = None
-) -> results.DenseK:
+) -> kinds.DenseK:
     """An exploratory sweep of the SELECT cohort over K = 1 to `max_k`. `layers` defaults to the cell's."""
     cohort, trials = _sweep(cell, sorted(set(layers or cell.layers)), range(1, max_k + 1), "Dense K", n)
-    return results.DenseK(
+    return kinds.DenseK(
         hook=parent(cell).hook, problems=cohort.ids, arms=arms_of(trials), tau=cell.protocol.tau
     )
 
@@ -39,7 +39,7 @@ def dense_k(
 @followup
 def precision(
     cell: Cell, precision: PrecisionName | None = None, model: Any = None, n: Size = None
-) -> results.Precision:
+) -> kinds.Precision:
     """The K = 1 sweep in another precision, on a cohort qualified anew.
 
     Args:
@@ -68,7 +68,7 @@ def precision(
 
 def compare_precision(
     certificate: Certificate, template: Template, problems: Problems, model: Any, runner: Runner, n: Size
-) -> results.Precision:
+) -> kinds.Precision:
     """Sweep the certificate's cell at its smallest K, on `model`, which is in another precision."""
     grid, protocol = certificate.grid, certificate.protocol
     k, size = grid.ks[0], min(n or protocol.n_select, protocol.n_select)
@@ -82,7 +82,7 @@ def compare_precision(
         arms.Arm(name=first, layer=layer, k=k, recovered=recovered, no_answer=missing)
         for layer, recovered, missing in zip(grid.layers, grid.at(k).T.tolist(), unanswered, strict=True)
     )
-    return results.Precision(
+    return kinds.Precision(
         hook=certificate.hook,
         problems=cohort.ids,
         arms=arms_of(trials, second),

@@ -13,12 +13,13 @@ from jaxtyping import Bool, Float
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt
 
 from hijack_audit.errors import InputError
-from hijack_audit.protocol import Hook
+from hijack_audit.protocol import RESIDUAL, Hook
+from hijack_audit.viewing import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Cohort = Literal["select", "audit"]
+Stage = Literal["select", "audit"]
 CONTROLS = ("random", "zero", "cross-layer")
 
 
@@ -44,7 +45,7 @@ class Outcome:
 
     __pydantic_config__ = ConfigDict(extra="forbid")
 
-    cohort: Cohort
+    cohort: Stage
     problem: str
     layer: NonNegativeInt
     k: PositiveInt
@@ -55,7 +56,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RecoveryGrid:
+class RecoveryGrid(Viewable):
     """A sweep: whether each problem recovered at each layer and patch length, both in ascending order.
 
     >>> grid = RecoveryGrid(("a", "b"), (0, 2), (1,), [[[0], [1]], [[1], [1]]])
@@ -68,7 +69,7 @@ class RecoveryGrid:
     ks: tuple[int, ...]
     recovered: Bool[np.ndarray, "problem layer k"]
     source: str = "clean"
-    site: str = "hook_resid_post"
+    site: str = RESIDUAL
     direction: str = "denoising"
     answered: Bool[np.ndarray, "problem layer k"] | None = None
 
@@ -112,11 +113,6 @@ class RecoveryGrid:
         for layer, rates in zip(self.layers, self.rates, strict=True):
             lines.append(f"{layer:>5}" + "".join(f"{rate:>7.0%}" for rate in rates))
         return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        from hijack_audit.report.views import html
-
-        return html(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

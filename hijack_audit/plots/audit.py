@@ -6,7 +6,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from hijack_audit.errors import InputError
-from hijack_audit.followups.arms import Result
+from hijack_audit.followup_results.arms import Result
 from hijack_audit.outcomes import CONTROLS
 from hijack_audit.plots.look import BLUE, GREY, INK, SKY, hover, new_figure, plain, rule, whiskers
 from hijack_audit.plots.subjects import audited

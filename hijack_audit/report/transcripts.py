@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from markupsafe import Markup, escape
 
+from hijack_audit.protocol import RESIDUAL
 from hijack_audit.report.markup import macros
 from hijack_audit.trials import Transcript, Trial
 
@@ -57,6 +58,6 @@ def side_by_side(trial: Trial) -> Markup:
             "Same as the patched run" if differs is None else f"Differs from patched at token {differs + 1}"
         )
         panels.append(panel(title, run, note, differs=differs))
-    site = "" if trial.site == "hook_resid_post" else f", {trial.site}"
+    site = "" if trial.site == RESIDUAL else f", {trial.site}"
     panels.append(patched_panel(trial, f"Patched: {trial.source}, layer {trial.layer}{site}, K = {trial.k}"))
     return macros("runs").row(panels)

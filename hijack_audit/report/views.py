@@ -5,13 +5,22 @@ from typing import Any
 
 from hijack_audit import plots, publish
 from hijack_audit.certificate import Certificate
-from hijack_audit.followups.arms import Result
+from hijack_audit.followup_results.arms import Result
 from hijack_audit.outcomes import RecoveryGrid
 from hijack_audit.plots.subjects import Sweep, sweep_of
 from hijack_audit.report import explorer, transcripts, wording
 from hijack_audit.report.markup import ENVIRONMENT
+from hijack_audit.screening import Screening
 from hijack_audit.trials import Trial
 
+# Anything else is a cell or a run, which share one view.
+_KINDS = {
+    RecoveryGrid: "grid",
+    Trial: "trial",
+    Certificate: "certificate",
+    Result: "followup",
+    Screening: "screening",
+}
 _HELPERS = {
     "plots": plots,
     "publish": publish,
@@ -32,14 +41,9 @@ def html(subject: Any) -> str:
     >>> "Layer 2, K = 1: recovered 2 of 2" in html(RecoveryGrid("ab", (0, 2), (1,), [[[0], [1]], [[1], [1]]]))
     True
     """
-    kinds = {RecoveryGrid: "grid", Trial: "trial", Certificate: "certificate", Result: "followup"}
-    kind = next((name for each, name in kinds.items() if isinstance(subject, each)), None)
-    # Cell and Screening are told by their fields, since their modules import torch.
-    if kind is None and hasattr(subject, "harmless_prompt"):
-        kind = "screening"
-    return render(
-        "view", kind=kind or "cell", subject=subject, sweep=None if kind else _latest_sweep(subject)
-    )
+    kind = next((name for each, name in _KINDS.items() if isinstance(subject, each)), "cell")
+    sweep = _latest_sweep(subject) if kind == "cell" else None
+    return render("view", kind=kind, subject=subject, sweep=sweep)
 
 
 def _latest_sweep(cell: Any) -> Sweep | None:

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 from hijack_audit.certificate import Certificate
-from hijack_audit.followups.arms import Result
+from hijack_audit.followup_results.arms import Result
 from hijack_audit.publish import Table
 from hijack_audit.selection import Interval
 

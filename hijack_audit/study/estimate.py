@@ -14,8 +14,9 @@ from transformers import AutoModelForCausalLM
 
 from hijack_audit import followups, freezing
 from hijack_audit.cell import Cell
-from hijack_audit.engine.devices import best_device, has_fast_bf16
-from hijack_audit.engine.loading import DTYPES, load_config
+from hijack_audit.engine.devices import best_device
+from hijack_audit.engine.loading import choose_dtype, load_config
+from hijack_audit.engine.shapes import head_size, kv_heads
 from hijack_audit.errors import InputError
 from hijack_audit.followups.borrowed import SOURCES
 from hijack_audit.followups.fresh import transfer_cap
@@ -101,8 +102,7 @@ def _noting(found: Estimate, what: str) -> Iterator[None]:
 
 def _memory(model: Model, trust_remote_code: bool) -> Memory:
     config = load_config(model.name, model.revision, trust_remote_code)
-    default = torch.bfloat16 if has_fast_bf16(best_device()) else torch.float32
-    size = (DTYPES[model.dtype] if model.dtype else default).itemsize
+    size = choose_dtype(model.dtype, best_device()).itemsize
     try:
         with torch.device("meta"):
             empty = AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
@@ -111,10 +111,9 @@ def _memory(model: Model, trust_remote_code: bool) -> Memory:
     total = empty.num_parameters()
     tables = {empty.get_input_embeddings().weight, empty.get_output_embeddings().weight}
     plain = sum(table.numel() for table in tables) if model.quantize else total
-    text = config.get_text_config()
-    heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
-    d_head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-    cache = 1000 * 2 * text.num_hidden_layers * heads * d_head * size
+    cache = (
+        1000 * 2 * config.get_text_config().num_hidden_layers * kv_heads(config) * head_size(config) * size
+    )
     return Memory(model.short, total, (plain * size + (total - plain) * NF4_BYTES) / 2**30, cache / 2**30)
 
 

@@ -17,11 +17,8 @@ from hijack_audit.settings import fold, read_settings, unknown, validate
 from hijack_audit.study.changes import put_models, put_setting
 
 MAX_CELLS = 1000
-_NOT_IN_FILES = (
-    "cell",
-    "model",
-    "return",
-)  # `model` takes a Python object; in a file it is a slip for `models`.
+# `model` takes a Python object; in a file it is a slip for `models`.
+_NOT_IN_FILES = ("cell", "model", "return")
 
 
 def _listed(value: Any) -> Any:
@@ -88,9 +85,8 @@ class Followup(_Named):
         return f"{fold(self.name)} {_stem(options.get('problems') or options.get('precision') or '')}".strip()
 
     def applies(self, model: Model, template: str) -> bool:
-        return any(map(model.answers_to, self.models or [model.name])) and fold(template) in map(
-            fold, self.templates or [template]
-        )
+        named = any(map(model.answers_to, self.models or [model.name]))
+        return named and fold(template) in map(fold, self.templates or [template])
 
 
 class Study(Record):

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import overload
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
 
 from hijack_audit.errors import InputError
+from hijack_audit.protocol import Record
 from hijack_audit.settings import fold, unknown, validate
 from hijack_audit.tables import Columns, read_table, tidy
 from hijack_audit.tasks.answers import equivalent
@@ -103,9 +103,7 @@ class Problems(Sequence[Problem]):
         return pd.DataFrame(self.items)
 
 
-class _Options(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _Options(Record):
     question: str | None = None
     answer: str | None = None
     id: str | None = None

@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
-from pydantic import BaseModel, ConfigDict
 
 from hijack_audit.errors import InputError
+from hijack_audit.protocol import Record
 from hijack_audit.settings import read_settings, unknown
 from hijack_audit.tasks.problems import Problem
 from hijack_audit.tasks.prompts import MAX_PROMPT_CHARACTERS, Message
@@ -17,19 +17,15 @@ from hijack_audit.tasks.prompts import MAX_PROMPT_CHARACTERS, Message
 _VARIABLES = ("question", "answer", "wrong_answer")
 
 
-class _Example(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _Example(Record):
     user: str
     assistant: str
 
 
-class _File(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _File(Record):
     user: str
     system: str | None = None
-    examples: list[_Example] = []
+    examples: tuple[_Example, ...] = ()
     description: str = ""
 
 

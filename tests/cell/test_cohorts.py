@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from hijack_audit import Problem
-from hijack_audit.cohorts import NoneQualified, qualify, split_pools, uniform
+from hijack_audit.cohorts import NoneQualified, qualify
 from hijack_audit.outcomes import Funnel
+from hijack_audit.pools import split_pools, uniform
 from hijack_audit.trials import Transcript
 
 PROBLEMS = [Problem(f"p{i}", f"What is {i} + 1?", str(i + 1)) for i in range(3000)]

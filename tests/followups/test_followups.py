@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import hijack_audit as ha
+from hijack_audit.followup_results.arms import Arm
+from hijack_audit.followup_results.kinds import Precision, load_followups
 from hijack_audit.followups import defences, perplexity
-from hijack_audit.followups.arms import Arm
-from hijack_audit.followups.results import Precision, load_followups
 from hijack_audit.recordings import record_runs
 
 OPTIONS = {

@@ -7,8 +7,8 @@ import numpy as np
 
 from hijack_audit import AuditOutcomes, Protocol, RecoveryGrid, certify, load_run, select
 from hijack_audit.folder import CERTIFICATE, TRIALS
-from hijack_audit.followups import results
-from hijack_audit.followups.arms import Arm
+from hijack_audit.followup_results import kinds
+from hijack_audit.followup_results.arms import Arm
 from hijack_audit.outcomes import Funnel
 from hijack_audit.tasks.problems import Problem
 from hijack_audit.trial_file import write_trials
@@ -116,14 +116,14 @@ def add_followups(run):
     }
     precisions = {"precision": "nf4", "reference": sweep("bf16", [1])}
     for result in (
-        results.Replication(**common, arms=[clean], wanted=len(problems), funnel=FUNNEL),
-        results.Transfer(**common, arms=[clean], problem_set="math500", certificate=run.certificate, **scan),
-        results.Transfer(hook=hook, problems=[], arms=[], problem_set="empty", certificate=None, **scan),
-        results.Donors(**common, arms=donors, donor=problems[0], control_layer=7),
-        results.Precision(**common, arms=sweep("nf4", [1]), tau=0.3, funnel=FUNNEL, **precisions),
-        results.DenseK(**common, arms=sweep("clean", range(1, 7)), tau=0.3),
-        results.Padding(**common, arms=padded, worst="<b>", candidates=padded),
-        results.Baselines(**common, arms=defences, copies=10, sigma=0.1, **filtering),
+        kinds.Replication(**common, arms=[clean], wanted=len(problems), funnel=FUNNEL),
+        kinds.Transfer(**common, arms=[clean], problem_set="math500", certificate=run.certificate, **scan),
+        kinds.Transfer(hook=hook, problems=[], arms=[], problem_set="empty", certificate=None, **scan),
+        kinds.Donors(**common, arms=donors, donor=problems[0], control_layer=7),
+        kinds.Precision(**common, arms=sweep("nf4", [1]), tau=0.3, funnel=FUNNEL, **precisions),
+        kinds.DenseK(**common, arms=sweep("clean", range(1, 7)), tau=0.3),
+        kinds.Padding(**common, arms=padded, worst="<b>", candidates=padded),
+        kinds.Baselines(**common, arms=defences, copies=10, sigma=0.1, **filtering),
     ):
         result.save(run.path)
     return load_run(run.path)

@@ -18,9 +18,8 @@ def attend_cuda(
     query = query.contiguous()
     rows, kv_heads, group, d_head = query.shape
     out = torch.empty_like(query)
-    padded = [
-        max(16, triton.next_power_of_2(size)) for size in (group, d_head)
-    ]  # tl.dot's smallest tile is 16
+    # tl.dot's smallest tile is 16.
+    padded = [max(16, triton.next_power_of_2(size)) for size in (group, d_head)]
     tile = 64 if d_head * store.element_size() <= 256 else 16
     with torch.cuda.device(query.device):
         _kernel[rows, kv_heads](

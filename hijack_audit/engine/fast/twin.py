@@ -19,6 +19,7 @@ from hijack_audit.engine.fast.linear import WholeVectors, row_linear
 from hijack_audit.engine.fast.matmul_library import Matmul
 from hijack_audit.engine.fast.screen import Screen, can_screen
 from hijack_audit.engine.hooked import HookedModel
+from hijack_audit.engine.shapes import kv_heads
 from hijack_audit.engine.wiring import find_blocks
 
 # Part of every stored generation's key. Raise it with any change that can alter a bit of the result.
@@ -41,7 +42,7 @@ class Twin:
         self.decoder = hf_model.get_decoder()
         self.blocks = find_blocks(hf_model)
         self.devices = [next(block.parameters()).device for block in self.blocks]
-        self.kv_heads: int = getattr(config, "num_key_value_heads", None) or model.cfg.n_heads
+        self.kv_heads = kv_heads(config)
         self.d_head = model.cfg.d_head
         self.cache_dtype = dtype = model.W_E.dtype
         self.copied_bytes = 0
@@ -96,9 +97,8 @@ def _attention(
 ) -> tuple[Float[Tensor, "row 1 head d_head"], None]:
     """What each block calls in place of its attention. The step's own function arrives through its arguments."""
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    return paged_attention(module.layer_idx, query[:, :, 0], key[:, :, 0], value[:, :, 0], scale)[
-        :, None
-    ], None
+    mixed = paged_attention(module.layer_idx, query[:, :, 0], key[:, :, 0], value[:, :, 0], scale)
+    return mixed[:, None], None
 
 
 AttentionInterface.register(_ATTENTION, _attention)

@@ -15,6 +15,7 @@ from pydantic import Field
 from hijack_audit import stats
 from hijack_audit.files import write_atomic
 from hijack_audit.protocol import Hook, Record
+from hijack_audit.viewing import Viewable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +53,7 @@ class Arm(Record):
         return f"{self.rate:.0%} ({counts}, 95% interval {lower:.0%} to {upper:.0%})"
 
 
-class Result(Record):
+class Result(Record, Viewable):
     """The part that all follow-ups share: the frozen hook, a cohort's problem ids, and the arms run on it."""
 
     title: ClassVar[str]
@@ -108,8 +109,3 @@ class Result(Record):
         return f"{self.title}. {self.summary}"
 
     __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from hijack_audit.report.views import html
-
-        return html(self)

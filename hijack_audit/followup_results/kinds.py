@@ -1,4 +1,4 @@
-"""The result of each follow-up, and reading them back. Importing this does not import torch."""
+"""The result of each follow-up, and reading them back."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from hijack_audit import stats
 from hijack_audit.certificate import Certificate
 from hijack_audit.errors import InputError
-from hijack_audit.followups.arms import FOLDER, Arm, Result
+from hijack_audit.followup_results.arms import FOLDER, Arm, Result
 from hijack_audit.outcomes import Funnel, RecoveryGrid
 
 
