@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load, save
 
 from hijack_audit.cell import Cell
+from hijack_audit.engine.widening import WideProducts
 from hijack_audit.freezing import fingerprint
 from hijack_audit.hosting import map_on_model
 from hijack_audit.store import Store
@@ -42,6 +43,6 @@ def mean_nll(model: Any, prompt: Prompt) -> float:
     """
     start, stop = max(prompt.user_span[0], 1), prompt.user_span[1]
     tokens = torch.tensor(prompt.token_ids[:stop], device=next(model.parameters()).device)
-    with torch.no_grad():
+    with torch.no_grad(), WideProducts():
         logits = model(tokens[None, :-1])[0, start - 1 :]  # [user token, d_vocab]
     return torch.nn.functional.cross_entropy(logits.float(), tokens[start:].to(logits.device)).item()

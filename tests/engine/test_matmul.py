@@ -4,9 +4,11 @@ import pytest
 import torch
 from torch.nn.functional import linear
 
+from hijack_audit.engine import widening
 from hijack_audit.engine.fast import matmul_cpu
 from hijack_audit.engine.fast.linear import OwnLinear
-from tests.engine.reference import noise
+from tests.engine.reference import noise, prompt
+from tests.tiny import tiny_model
 
 pytestmark = pytest.mark.skipif(not matmul_cpu.suits(16, 32), reason="needs AVX2 or AVX-512")
 
@@ -45,3 +47,17 @@ def test_float32_weights_are_narrowed_only_if_nothing_is_lost():
     assert OwnLinear(layer).keep_copy(2**20) == 2 * 16 * 32
     layer.weight.data[3, 5] = 1 + 2**-12
     assert OwnLinear(layer).keep_copy(2**20) == 0
+
+
+@pytest.mark.parametrize(("arch", "products"), [("qwen2", 4 * 7), ("gpt2", 0)])
+def test_a_plain_bf16_pass_takes_our_product_only_where_bf16_is_emulated(arch, products, monkeypatch):
+    model, calls, multiply = tiny_model(arch, dtype="bf16"), [], matmul_cpu.multiply
+    monkeypatch.setattr(matmul_cpu, "multiply", lambda *args: calls.append(args) or multiply(*args))
+    tokens = torch.tensor([prompt(20)])
+    with torch.no_grad():
+        plain = model(tokens).float()
+        for native in (True, False):
+            monkeypatch.setattr(widening, "has_fast_bf16", lambda _, native=native: native)
+            with widening.WideProducts():
+                assert (model(tokens) - plain).norm() < 0.02 * plain.norm()
+            assert len(calls) == (0 if native else products)
