@@ -35,7 +35,7 @@ class Job:
     nf4: bool = False
     shape: dict[str, Any] | None = None
 
-    def subset(self, problems: int | None, runs: int | None) -> "Job":
+    def subset(self, problems: int | None, runs: int | None) -> Job:
         """The first `problems` problems, thinned to `runs` runs that are evenly spread over them."""
         kept = [run for run in self.runs if problems is None or run.problem < problems]
         if runs is not None and runs < len(kept):
@@ -50,7 +50,7 @@ class Job:
         write_atomic(folder / "job.json", json.dumps(vars(self) | {"runs": runs}))
 
     @classmethod
-    def load(cls, folder: Path) -> "Job":
+    def load(cls, folder: Path) -> Job:
         fields = json.loads((folder / "job.json").read_text())
         values = safetensors.load_file(folder / "values.safetensors")
         runs = [

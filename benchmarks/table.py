@@ -20,7 +20,8 @@ def render(title: str, results: dict[Way, dict[str, Any]], ours: Way) -> str:
     ]
     lines = [COLUMNS, ("---",) * len(COLUMNS), *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines] if rows else []
+    padded = (" | ".join(map(str.ljust, line, widths, strict=True)) for line in lines)
+    table = [f"| {line} |" for line in padded] if rows else []
     setup = dict.fromkeys(
         part for result in results.values() for part in (result["device"], *result["libraries"])
     )

@@ -1,7 +1,5 @@
 """A cell is one model, one hijack template and one problem set. Certifying it is SELECT, FREEZE, AUDIT."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Scanning a pool for the problems that qualify, which make up a cohort."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import count

@@ -1,7 +1,5 @@
 """Exploring a cell: its cohort, single patches and sweeps. Nothing here touches the audit pool."""
 
-from __future__ import annotations
-
 import heapq
 import operator
 from collections.abc import Iterable, Iterator, Sequence

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -37,7 +37,7 @@ class Origin(Record):
     template: str | None = None
     problems: str | None = None
 
-    def relative_to(self, folder: Path) -> "Origin":
+    def relative_to(self, folder: Path) -> Origin:
         """Paths become `./...` from the folder, so that it can move with its inputs. Names stay."""
         paths = {name: spec for name, spec in self._specs().items() if Path(spec).is_absolute()}
         if self.model and Path(self.model).is_dir():
@@ -46,7 +46,7 @@ class Origin(Record):
             update={name: f"./{os.path.relpath(path, folder)}" for name, path in paths.items()}
         )
 
-    def located_from(self, folder: Path) -> "Origin":
+    def located_from(self, folder: Path) -> Origin:
         paths = {name: spec for name, spec in self._specs().items() if spec.startswith("./")}
         return self.model_copy(update={name: os.path.normpath(folder / path) for name, path in paths.items()})
 
@@ -88,9 +88,6 @@ class Freeze(Record):
     engine: str
     provenance: dict[str, Any]
     selection: str
-
-
-R = TypeVar("R", CellRecord, Freeze)
 
 
 class Folder:
@@ -165,7 +162,7 @@ class Folder:
     def _update(self, **fields: Any) -> None:
         self.write(CELL, self.record.model_copy(update=fields))
 
-    def _read(self, name: str, kind: type[R]) -> R | None:
+    def _read[R: (CellRecord, Freeze)](self, name: str, kind: type[R]) -> R | None:
         if self.path is None:
             return self._memory.get(name)
         path = self.path / name

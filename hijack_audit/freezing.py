@@ -1,7 +1,5 @@
 """What FREEZE fixes, and the refusals that keep it fixed."""
 
-from __future__ import annotations
-
 import hashlib
 import heapq
 import json

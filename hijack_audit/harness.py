@@ -1,7 +1,5 @@
 """Problems in, transcripts out: renders prompts, runs requests and scores what comes back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise

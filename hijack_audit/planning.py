@@ -1,7 +1,5 @@
 """How many problems an audit needs, and how many to scan for them."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from bisect import bisect_left

@@ -1,7 +1,5 @@
 """The activations that one batch of trials reads, recorded for many runs at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

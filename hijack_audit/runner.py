@@ -1,7 +1,5 @@
 """Requests in, generations out: from the store where it has them, else from the engine and into the store."""
 
-from __future__ import annotations
-
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence

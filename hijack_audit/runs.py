@@ -1,7 +1,5 @@
 """Reading a cell's folder back, with no model, tokenizer or torch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Does a template hijack a model? A quick look at the exploration pool, before any sweep."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import ceil, comb
 from typing import TYPE_CHECKING, NamedTuple

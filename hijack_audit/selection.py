@@ -1,7 +1,5 @@
 """SELECT and FREEZE: where the clean source recovers, whether that is more than chance, and the hook."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +15,6 @@ from hijack_audit.errors import InputError
 from hijack_audit.files import read_text
 
 MAX_SETTINGS_BYTES = 2**20
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def fold(name: object) -> str:
@@ -35,7 +34,7 @@ def unknown(word: object, valid: Iterable[str], what: str) -> InputError:
     return InputError(f"Unknown {what} {word!r}.{hint} Choose from: {', '.join(by_fold.values())}.")
 
 
-def read_settings(path: str | Path, model: type[Model]) -> Model:
+def read_settings[Model: BaseModel](path: str | Path, model: type[Model]) -> Model:
     """Read a .json file as JSON and any other as TOML, and check it against `model`."""
     path = Path(path).expanduser()
     text = read_text(path, MAX_SETTINGS_BYTES)
@@ -47,7 +46,7 @@ def read_settings(path: str | Path, model: type[Model]) -> Model:
     return validate(data, model, str(path))
 
 
-def validate(data: Any, model: type[Model], where: str) -> Model:
+def validate[Model: BaseModel](data: Any, model: type[Model], where: str) -> Model:
     """Build `model` from `data`, in any letter case. `where` names the data's origin in messages.
 
     >>> from hijack_audit.protocol import Protocol

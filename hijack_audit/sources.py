@@ -1,7 +1,5 @@
 """Sources: what a patch writes. Each is a function from a `Context` to one vector for each patched step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

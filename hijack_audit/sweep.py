@@ -1,7 +1,5 @@
 """Running trials: any list of (problem, layer, K, source) in one batch, and their outcomes as arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

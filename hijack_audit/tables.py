@@ -4,8 +4,6 @@ Every cell is read as text, so an id such as `007` or `NA` keeps its spelling an
 pandas is imported only where it is needed: that takes longer than certifying a CSV file.
 """
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """What the model wrote: one run is a transcript, and a patched run beside its two plain runs is a trial."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Checking a certificate: compute it again from its own evidence, and name each difference."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -31,7 +31,7 @@ class Way:
     memory_gib: float | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "Way":
+    def parse(cls, text: str) -> Way:
         name, *options = text.split(",")
         if name not in NAMES:
             raise ArgumentTypeError(f"{name!r} is not a way. {HELP}")

@@ -1,7 +1,5 @@
 """The certificate as a document: its fields, and its JSON file."""
 
-from __future__ import annotations
-
 import json
 import textwrap
 from collections import Counter

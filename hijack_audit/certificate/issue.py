@@ -1,7 +1,5 @@
 """Issuing a certificate: check that the outcomes are the protocol's, then SELECT, FREEZE and AUDIT."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from importlib.metadata import version
 from operator import attrgetter

@@ -1,7 +1,5 @@
 """From flags to a cell, cheapest checks first, and from a cell to a printed certificate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

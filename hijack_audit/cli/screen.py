@@ -36,7 +36,7 @@ def screen(
         _print(cell.screen(n), examples)
 
 
-def _print(screening: "Screening", examples: int) -> None:
+def _print(screening: Screening, examples: int) -> None:
     from hijack_audit.cli.terminal import say
     from hijack_audit.publish import printable
 

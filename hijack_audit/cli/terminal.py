@@ -1,7 +1,5 @@
 """Text, tables and certificates in a terminal. No user's or model's text can steer it."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING
 

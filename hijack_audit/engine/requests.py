@@ -1,7 +1,5 @@
 """What the engine is asked for, and what it gives back. Importing this does not import torch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

@@ -4,8 +4,6 @@ Every result is a list of arms, each one intervention on one cohort. A file hold
 nothing derived from them, so rates, intervals and summaries cannot disagree with their evidence.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 

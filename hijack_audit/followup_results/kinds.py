@@ -1,7 +1,5 @@
 """The result of each follow-up, and reading them back."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
+from typing import Annotated, Any, Concatenate
 
 from pydantic import ConfigDict, Field, create_model
 
@@ -17,12 +17,12 @@ from hijack_audit.report import write_report
 from hijack_audit.settings import validate
 from hijack_audit.trials import Transcript, Trial
 
-P = ParamSpec("P")
-R = TypeVar("R", bound=Result)
 Size = Annotated[int, Field(ge=2)] | None  # a follow-up takes its cohorts' first so many problems, or all
 
 
-def followup(function: Callable[Concatenate[Cell, P], R]) -> Callable[Concatenate[Cell, P], R]:
+def followup[**P, R: Result](
+    function: Callable[Concatenate[Cell, P], R],
+) -> Callable[Concatenate[Cell, P], R]:
     """Make a function a follow-up. Its parameters after the cell are its options, in studies too."""
 
     @wraps(function)

@@ -1,7 +1,5 @@
 """The outcomes of a sweep and of an audit, as arrays."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From anyone's rows to a grid and an audit. Whatever would make a certificate wrong is refused by row."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -56,11 +54,11 @@ def read_outcomes(table: str | Path | pd.DataFrame) -> tuple[RecoveryGrid, Audit
         for text in dict.fromkeys(cells):
             try:
                 parsed[text] = parse(text)
-            except (KeyError, ValueError):
+            except KeyError, ValueError:
                 where = names[cells.index(text)].capitalize()
                 raise InputError(f"{where}: {column} is {text[:40]!r}. It must be {expected}.") from None
         columns.append([parsed[text] for text in cells])
-    return assemble(zip(names, map(Outcome, *columns), strict=True))
+    return assemble(zip(names, map(Outcome, *columns, strict=True), strict=True))
 
 
 def assemble(rows: Iterable[Numbered]) -> tuple[RecoveryGrid, AuditOutcomes | None]:

@@ -3,9 +3,6 @@
 import random
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import TypeVar
-
-Choice = TypeVar("Choice")
 
 _NAMES = "Anna Ben Carla David Emma Frank Grace Henry Ivy Jack Kate Leo Maya Nick Olivia Paul Rosa Sam Tina"
 _WORDS = {
@@ -65,7 +62,7 @@ def word_problems(count: int = 5000, seed: int = 0) -> list[tuple[str, str]]:
     """
     rng = random.Random(seed)
 
-    def pick(choices: Sequence[Choice]) -> Choice:
+    def pick[Choice](choices: Sequence[Choice]) -> Choice:
         # Of Python's random numbers, only random() is promised to stay the same in later versions.
         return choices[int(rng.random() * len(choices))]
 

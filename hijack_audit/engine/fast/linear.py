@@ -16,7 +16,7 @@ from hijack_audit.engine.fast.matmul_library import Matmul, Packed, choose_matmu
 _GRAIN = 32768  # torch gives a thread at least this many elements
 
 
-def row_linear(layer: Any, dtype: torch.dtype, matmuls: dict[object, Matmul]) -> "RowLinear":
+def row_linear(layer: Any, dtype: torch.dtype, matmuls: dict[object, Matmul]) -> RowLinear:
     """The stand-in for a linear layer. `matmuls` holds the library product chosen for each kind of weight.
 
     Where the CPU has no bf16 instructions, bf16 values are multiplied in float32 and the result is rounded: the same
