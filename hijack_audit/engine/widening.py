@@ -17,7 +17,7 @@ class WideProducts(TorchFunctionMode):
         self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is torch.nn.functional.linear and not kwargs:
-            x, weight, bias = [*args, None][:3]
+            x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             emulated = x.is_cpu and x.dtype == torch.bfloat16 and not has_fast_bf16(x.device)
             if emulated and weight.is_contiguous() and matmul_cpu.suits(*weight.shape):
                 bias = None if bias is None else bias.detach().float()
