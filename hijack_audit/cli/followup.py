@@ -24,7 +24,6 @@ def followup(
     name: Annotated[str, typer.Argument(help=f"One of {', '.join(followups.NAMES)}.")],
     *,
     n: Annotated[int | None, _option("all but transfer", "the cohort's size.", "--n")] = None,
-    start: Annotated[int | None, _option("replicate", "problems to pass over. Default: AUDIT's.")] = None,
     problems: Annotated[str | None, _option("transfer", "the other problem set.")] = None,
     max_scan: Annotated[int | None, _option("transfer", "problems to scan. Default: all.")] = None,
     max_new_tokens: Annotated[int | None, _option("transfer", "the cap on a run's tokens.")] = None,
@@ -45,7 +44,6 @@ def followup(
     """Run a follow-up on a certified cell, and add it to the report. The certificate stays as it is."""
     options: Given = {
         "n": n,
-        "start": start,
         "problems": problems,
         "max_scan": max_scan,
         "max_new_tokens": max_new_tokens,

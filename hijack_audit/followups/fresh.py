@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import PositiveInt
 
 from hijack_audit.cell import Cell
 from hijack_audit.certificate import certify_transfer
@@ -18,23 +18,13 @@ from hijack_audit.tasks.problems import Problems, load_problems
 
 
 @followup
-def replicate(cell: Cell, n: PositiveInt | None = None, start: NonNegativeInt | None = None) -> Replication:
-    """The clean patch on the next `n` problems that qualify after AUDIT's. By default, `n_audit` of them.
-
-    Args:
-        start: How many problems of the audit pool to pass over. Default, and least: those that AUDIT scanned.
-    """
+def replicate(cell: Cell, n: PositiveInt | None = None) -> Replication:
+    """The clean patch on the next `n` problems that qualify after AUDIT's. By default, `n_audit` of them."""
     hook, n = parent(cell).hook, n or cell.protocol.n_audit
-    scanned, size = cell.audit_cohort().stop, len(cell.pools.audit)
-    if scanned == size:
+    start = cell.audit_cohort().stop
+    if start == len(cell.pools.audit):
         raise InputError(
             "AUDIT used up its pool, so no fresh problem is left. Try `transfer` on another set."
-        )
-    start = scanned if start is None else start
-    if not scanned <= start < size:
-        raise InputError(
-            f"AUDIT scanned {scanned} of its pool's {size} problems, so start must be {scanned} to {size - 1}, "
-            f"not {start}."
         )
     cohort = cell.audit_cohort(n, start=start, name="replicate")
     trials = cell.run_trials(

@@ -56,14 +56,6 @@ def test_replication_takes_the_problems_that_a_longer_audit_would_have(cell):
     assert f"ran out at {len(everything.problems)} of the 1000" in everything.summary
 
 
-def test_replication_starts_later_when_asked_and_never_inside_the_audit(cell):
-    longer, stop = cell.audit_cohort(13), cell.audit_cohort().stop
-    assert ha.followups.replicate(cell, 3, start=longer.stop).problems == cell.audit_cohort(16).ids[13:]
-    for start in (0, stop - 1, len(cell.pools.audit)):
-        with pytest.raises(ha.InputError, match=f"start must be {stop} to"):
-            ha.followups.replicate(cell, start=start)
-
-
 def test_transfer_leaves_out_shared_questions_and_has_a_certificate_that_verifies(cell):
     result, parent = ha.followups.transfer(cell, "second.jsonl"), ha.load_run("cell").certificate
     assert (result.available, result.shared, result.funnel.scanned) == (30, 10, 30)
