@@ -62,7 +62,7 @@ class Runner:
             return
         with self.store.open():
             engine = self._make_engine()
-            # No key can describe a user's hook, so its results last for this session only.
+            # No key can describe a user's hook, so its results stay out of the lasting store.
             self._session = (engine, Store() if engine.user_hooks else self.store)
             try:
                 yield engine
